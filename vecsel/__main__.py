@@ -1,0 +1,5 @@
+import sys
+
+from vecsel.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,101 @@
+"""Checks of what callers pass in. Each returns the value in the form that the rest relies on."""
+
+import datetime
+import decimal
+import numbers
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from vecsel.errors import InputError, InputTypeError
+from vecsel.records import Floats
+
+LARGEST_VALUE = 1e15  # products of two such values still add up within float32
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"got {name}={value!r}, expected one of {', '.join(map(repr, choices))}")
+
+
+def check_id(id: object) -> str:
+    """Return an id as text. An integer stands for its digits."""
+    if isinstance(id, str):
+        if id:
+            return id
+        raise InputError("got an empty id; give each document a non-empty string or an integer")
+    if isinstance(id, numbers.Integral | uuid.UUID) and not isinstance(id, bool):
+        return str(id)
+    raise InputTypeError(f"got the id {id!r}, expected a string or an integer")
+
+
+def check_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise InputTypeError(f"{what} is a {type(text).__name__}, expected a string")
+    if not text or text.isspace():
+        raise InputError(f"{what} is empty")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"{what} is not valid Unicode at character {error.start}") from None
+    return text
+
+
+def as_floats(values: Any, what: str) -> Floats:
+    """Return real numbers as a contiguous float32 array, which may be the caller's own."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":  # a pandas column of arrays
+            array = np.asarray(array.tolist())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{what} must be numbers, in rows of one length: {error}") from None
+    if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    if array.dtype.kind not in "fiub":
+        raise InputTypeError(
+            f"{what} must be real numbers, not {type(values).__name__} of {array.dtype}"
+        )
+    with np.errstate(over="ignore"):
+        return np.array(array, np.float32, order="C")
+
+
+def check_finite(vectors: Floats, describe: Callable[[int], str]) -> None:
+    """Refuse NaN, infinite and huge values. `describe` names a row for the message."""
+    if vectors.size and not -LARGEST_VALUE <= vectors.min() <= vectors.max() <= LARGEST_VALUE:
+        row, column = np.argwhere(~(np.abs(vectors) <= LARGEST_VALUE))[0]
+        value = "NaN" if np.isnan(vectors[row, column]) else f"{vectors[row, column]:g}"
+        raise InputError(
+            f"{describe(int(row))} has {value} at position {column}; "
+            f"values must be finite and within ±{LARGEST_VALUE:g}"
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC)  # so that text order is time order
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, np.datetime64):
+        return value.astype("M8[us]").item() if value.dtype == "M8[ns]" else value.item()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, decimal.Decimal):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
+def to_json(value: Any, what: str) -> bytes:
+    """Return metadata or a filter as JSON. Dates become ISO 8601 text, and NaN becomes null."""
+    try:
+        return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME)
+    except TypeError as error:
+        raise InputTypeError(
+            f"{what} cannot be stored ({error}); use string keys, and strings, numbers, "
+            "booleans, None, dates, lists or dictionaries as values"
+        ) from None

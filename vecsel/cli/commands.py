@@ -1,0 +1,103 @@
+"""What each command does. They mirror `Index` and hold no logic of their own."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vecsel.cli.output import print_fields, print_hits, print_json
+from vecsel.errors import InputError
+from vecsel.index import Index
+
+
+def _report(arguments: Namespace, fields: Mapping[str, Any]) -> None:
+    (print_json if arguments.json else print_fields)(fields)
+
+
+def _existing(arguments: Namespace) -> Index:
+    """Open an index for writing, but never create one."""
+    Index(arguments.index, readonly=True).close()
+    return Index(arguments.index)
+
+
+def ingest(arguments: Namespace) -> None:
+    from vecsel.ingest.tables import Ingest  # imports Arrow
+
+    columns = {
+        "id": arguments.id,
+        "text": None if arguments.no_text else arguments.text,
+        "vector": arguments.vector,
+        "metadata": arguments.metadata,
+    }
+    Ingest(arguments.sources, **columns)  # so that a mistyped file or column leaves no new index
+    with Index(
+        arguments.index, model=arguments.model, language=arguments.language, device=arguments.device
+    ) as index:
+        counts = index.ingest(arguments.sources, **columns, split=arguments.split)
+    _report(arguments, dataclasses.asdict(counts))
+
+
+def search(arguments: Namespace) -> None:
+    if (arguments.query is None) == (arguments.vector is None):
+        raise InputError("give either a QUERY or --vector")
+    with Index(
+        arguments.index, model=arguments.model, device=arguments.device, readonly=True
+    ) as index:
+        hits = index.search(
+            arguments.vector if arguments.query is None else arguments.query,
+            arguments.k,
+            document=arguments.document,
+            where=arguments.where,
+            weighting=arguments.weighting,
+            mode=arguments.mode,
+            distinct=arguments.distinct,
+            recall=arguments.recall,
+        )
+    if arguments.json:
+        print_json(list(map(dataclasses.asdict, hits)))
+    else:
+        print_hits(hits)
+
+
+def get(arguments: Namespace) -> None:
+    with Index(arguments.index, readonly=True) as index:
+        document = index.get(arguments.id)
+    if arguments.json:
+        print_json({**vars(document), "vectors": np.asarray(document.vectors).tolist()})
+        return
+    texts = document.passages or [None] * len(np.asarray(document.vectors))
+    passages = {f"passage {number}": text for number, text in enumerate(texts)}
+    print_fields({"id": document.id, "metadata": str(document.metadata), **passages})
+
+
+def weights(arguments: Namespace) -> None:
+    with Index(arguments.index, readonly=True) as index:
+        values = index.weights(arguments.document).tolist()
+    if arguments.json:
+        print_json(values)
+    else:
+        print_fields({str(dimension): f"{value:.6f}" for dimension, value in enumerate(values)})
+
+
+def info(arguments: Namespace) -> None:
+    with Index(arguments.index, readonly=True) as index:
+        _report(arguments, index.info())
+
+
+def delete(arguments: Namespace) -> None:
+    with _existing(arguments) as index:
+        _report(arguments, {"deleted": index.delete(arguments.ids)})
+
+
+def export(arguments: Namespace) -> None:
+    with Index(arguments.index, readonly=True) as index:
+        index.export(arguments.path)
+        _report(arguments, {"path": arguments.path, "passages": index.info()["passages"]})
+
+
+def optimize(arguments: Namespace) -> None:
+    with _existing(arguments) as index:
+        index.optimize()
+        _report(arguments, index.info())

@@ -1,0 +1,124 @@
+"""Checked documents become batches here: text is split, placed and encoded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vecsel.errors import InputError
+from vecsel.records import Floats, Span, Split
+from vecsel.store.batch import BATCH_ROWS, NO_TEXT, Batch
+from vecsel.text.encoder import Encoder
+from vecsel.text.split import split_text
+
+SEPARATOR = "\n\n"  # between ready passages, in their document's text
+_ENCODE_ROWS = 2048  # passages encoded together: many lengths to group by, yet steady progress
+
+
+@dataclass(slots=True)
+class Entry:
+    """One checked document. A span of None is a passage without text."""
+
+    id: str
+    text: str
+    spans: list[Span | None]
+    records: list[bytes]
+    vectors: Floats | None  # None until its passages are encoded
+
+
+def join_passages(passages: Iterable[str | None]) -> tuple[str, list[Span | None]]:
+    """Return the text that ready passages make up, and their places in it."""
+    pieces: list[str] = []
+    spans: list[Span | None] = []
+    start = 0
+    for passage in passages:
+        if passage is None:
+            spans.append(None)
+        else:
+            pieces.append(passage)
+            spans.append((start, start + len(passage)))
+            start += len(passage) + len(SEPARATOR)
+    return SEPARATOR.join(pieces), spans
+
+
+def _byte_spans(text: str, spans: list[Span | None]) -> Iterator[tuple[int, int, int, int]]:
+    """Yield each span in bytes and in characters. The spans must be in order."""
+    character = byte = 0
+    for span in spans:
+        if span is None:
+            yield NO_TEXT
+        else:
+            low = byte + len(text[character : span[0]].encode())
+            character, byte = span[1], low + len(text[span[0] : span[1]].encode())
+            yield low, byte, *span
+
+
+class Assembler:
+    """`encoder` is called only when there is text to split or encode."""
+
+    def __init__(self, encoder: Callable[[], Encoder], language: str, split: Split) -> None:
+        self._encoder, self._language, self._split = encoder, language, split
+        self.documents = self.passages = 0
+
+    def from_texts(self, id: str, texts: list[str], records: list[bytes]) -> Entry:
+        """Return the document that these texts make up, each split on its own."""
+        text, places = join_passages(texts)
+        entry = Entry(id, text, [], [], None)
+        for piece, place, record in zip(texts, filter(None, places), records, strict=True):
+            spans = split_text(piece, self._split, self._language)
+            if self._split != "none":
+                spans = self._encoder().fit(piece, spans)
+            entry.spans += [(place[0] + start, place[0] + end) for start, end in spans]
+            entry.records += [record] * len(spans)
+        return entry
+
+    def batches(
+        self, entries: Iterable[Entry], advance: Callable[[int], Any] = int
+    ) -> Iterator[Batch]:
+        """Yield the entries, encoded where need be. `advance` hears of the documents done."""
+        waiting: list[Entry] = []
+        rows = 0
+        for entry in entries:
+            waiting.append(entry)
+            rows += len(entry.spans)
+            if rows >= (_ENCODE_ROWS if entry.vectors is None else BATCH_ROWS):
+                yield self._batch(waiting)
+                advance(len(waiting))
+                waiting, rows = [], 0
+        if waiting:
+            yield self._batch(waiting)
+
+    def _vectors(self, entries: list[Entry]) -> Floats:
+        bare = [entry for entry in entries if entry.vectors is None]
+        if bare:
+            texts = [
+                entry.text[slice(*span)] for entry in bare for span in filter(None, entry.spans)
+            ]
+            encoded, start = self._encoder().encode_passages(texts), 0
+            for entry in bare:
+                entry.vectors = encoded[start : (start := start + len(entry.spans))]
+        pieces = [entry.vectors for entry in entries if entry.vectors is not None]
+        for entry, piece in zip(entries, pieces, strict=True):
+            if piece.shape[1] != pieces[0].shape[1]:
+                raise InputError(
+                    f"document {entry.id!r} has {piece.shape[1]} values a vector, "
+                    f"but document {entries[0].id!r} has {pieces[0].shape[1]}"
+                )
+        return np.concatenate(pieces)
+
+    def _batch(self, entries: list[Entry]) -> Batch:
+        spans = [
+            n for entry in entries for span in _byte_spans(entry.text, entry.spans) for n in span
+        ]
+        batch = Batch(
+            ids=[entry.id.encode() for entry in entries],
+            texts=[entry.text.encode() for entry in entries],
+            counts=np.array([len(entry.spans) for entry in entries]),
+            spans=np.array(spans, np.int64).reshape(-1, 4),
+            records=[record for entry in entries for record in entry.records],
+            vectors=self._vectors(entries),
+        )
+        self.documents += len(entries)
+        self.passages += len(batch.vectors)
+        return batch

@@ -1,0 +1,109 @@
+"""One ingest: from the rows of its sources to entries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from vecsel.errors import InputError
+from vecsel.ingest.assemble import Assembler, Entry, join_passages
+from vecsel.ingest.columns import Reader, Rows
+from vecsel.ingest.grouping import document_slices, grouped_rows
+from vecsel.ingest.sources import open_sources
+from vecsel.records import Span
+
+
+def _read_ahead(stream: Iterator[Rows]) -> Iterator[Rows]:
+    """Decode the next batch on another core while this one is stored."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, stream, None)
+        while (rows := coming.result()) is not None:
+            coming = pool.submit(next, stream, None)
+            yield rows
+
+
+def _restore(
+    texts: list[str | None], margins: list[tuple[str, str]]
+) -> tuple[str, list[Span | None]]:
+    """Return an exported document's text and spans, as they were."""
+    pieces: list[str] = []
+    spans: list[Span | None] = []
+    end = 0
+    for text, (before, after) in zip(texts, margins, strict=True):
+        start = end + len(before)
+        spans.append(None if text is None else (start, start + len(text)))
+        pieces += before, text or "", after
+        end = start + len(text or "") + len(after)
+    return "".join(pieces), spans
+
+
+class Ingest:
+    """Checks the sources' columns at once, and their rows as `entries` reads them."""
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        id: str | None,
+        text: str | None,
+        vector: str | None,
+        metadata: Sequence[str] | None,
+    ) -> None:
+        metadata = [metadata] if isinstance(metadata, str) else metadata
+        self._readers = [
+            Reader(part, id=id, text=text, vector=vector, metadata=metadata)
+            for part in open_sources(source)
+        ]
+        self.exports = [reader.exported for reader in self._readers if reader.exported]
+        if 0 < len(self.exports) < len(self._readers):
+            raise InputError(
+                "some of these files are vecsel exports and some are not; ingest them apart"
+            )
+        self.rows = sum(reader.source.rows for reader in self._readers)
+        self.skipped = 0
+        skipped = (name for reader in self._readers for name in reader.skipped_columns)
+        self.skipped_columns = tuple(dict.fromkeys(skipped))
+
+    def _stream(self) -> Iterator[Rows]:
+        dimension = None
+        for reader in self._readers:
+            first = 0
+            for rows in reader.rows():
+                if rows.vectors is not None:
+                    dimension = dimension or rows.vectors.shape[1]
+                    if rows.vectors.shape[1] != dimension:
+                        raise InputError(
+                            f"row {first} of {reader.source.name} has {rows.vectors.shape[1]} values "
+                            f"in its vector, but the rows before it have {dimension}"
+                        )
+                first += len(rows.ids)
+                yield rows
+
+    def entries(
+        self, assembler: Assembler, folder: Path | None, advance: Callable[[int], Any]
+    ) -> Iterator[Entry]:
+        """Yield the documents. `advance` hears of rows done; `folder` takes temporary files."""
+        for rows in grouped_rows(self._readers, _read_ahead(self._stream()), folder):
+            for part in document_slices(rows):
+                id, texts, records = rows.ids[part.start], rows.texts[part], rows.records[part]
+                if rows.vectors is not None:
+                    placed = (
+                        _restore(texts, rows.margins[part])
+                        if rows.margins
+                        else join_passages(texts)
+                    )
+                    yield Entry(id, *placed, records, rows.vectors[part])
+                    continue
+                kept = [
+                    (text, record)
+                    for text, record in zip(texts, records, strict=True)
+                    if text and text.strip()
+                ]
+                self.skipped += len(texts) - len(kept)
+                if kept:
+                    yield assembler.from_texts(
+                        id, [text for text, _ in kept], [record for _, record in kept]
+                    )
+                advance(len(texts))
+            if rows.vectors is not None:
+                advance(len(rows.ids))

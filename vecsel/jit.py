@@ -1,0 +1,45 @@
+"""Numba compilation, with its cache outside the package folder."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from vecsel.cache import cache_folder
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def _kernel_folder() -> str:
+    # Numba notices a change to a kernel's own file, but not to the files that it calls into.
+    package = Path(__file__).parent
+    sources = sorted([*package.glob("search/*.py"), package / "weights.py", package / "jit.py"])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return str(cache_folder() / "kernels" / digest[:16])
+
+
+def _compile(function: Any, **options: bool) -> Any:
+    # Kernels allocate nothing, so reference counting, which costs more than they do, is off.
+    return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first call, cache on disk, and run without the interpreter lock."""
+    users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = _kernel_folder()  # type: ignore[attr-defined]
+    try:
+        return cast(_Function, _compile(function, cache=True))
+    except RuntimeError:  # no folder is writable
+        return cast(_Function, _compile(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a part of a kernel, which Python never calls."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, _compile(function, **options))

@@ -1,0 +1,47 @@
+"""Progress on standard error, shown only once a wait has lasted a while."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_DELAY = 2.0  # seconds
+
+
+def progress_bar(label: str, total: int | None, unit: str, layout: str | None = None) -> Any:
+    from tqdm import tqdm  # slow to import, and a search never needs it
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # no watcher thread
+        _lock = threading.RLock()  # the default is a semaphore shared between processes
+
+    return Bar(
+        desc=label,
+        total=total,
+        unit=f" {unit}",
+        delay=_DELAY,
+        mininterval=0.5,
+        miniters=1,
+        smoothing=0,
+        leave=False,
+        bar_format=layout,
+    )
+
+
+def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:
+    """Run work that reports no progress on a new thread, and show the time that it takes."""
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A daemon, so that Ctrl-C ends the program without waiting for it.
+    threading.Thread(target=run, daemon=True).start()
+    with progress_bar(label, None, "s", "{desc}: {elapsed}") as bar:
+        while not wait([outcome], timeout=1).done:
+            bar.update()
+    return outcome.result()

@@ -1,0 +1,120 @@
+"""Exact float32 scores, with which every route ends."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vecsel.jit import inlined, kernel
+from vecsel.records import Floats, Integers, Doubles
+from vecsel.search.heaps import Float, Int, drop_top, offer, row_of, score_of
+from vecsel.search.simd import dot_floats, prefetch
+from vecsel.weights import weigh_locally
+
+_BLOCK = 128  # rows that stay in the cache while each query of a batch visits them
+NOT_LOCAL = np.empty(0)  # the variance of a job that uses no local weights
+
+
+class Table(NamedTuple):
+    """A segment as the kernels see it."""
+
+    vectors: Floats  # (n, d)
+    document_of: Integers  # (n,)
+    first_rows: Integers  # (m + 1,)
+    spread_of: Integers  # (m,)
+    spreads: Floats  # (documents of several passages, d)
+
+
+class Job(NamedTuple):
+    """Queries, and the best rows so far. Each segment in turn improves on them."""
+
+    queries: Floats  # (q, d), not weighted
+    weights: Floats  # (d,)
+    variance: Doubles  # (d,) for local weights across documents; otherwise empty
+    distinct: bool
+    scores: Floats  # (q, k), best first
+    rows: Integers  # (q, k), counted through all segments
+    work: Floats  # (2, d): the query under `weights`, and under one document's weights
+
+    def pick(self, queries: slice | Integers) -> "Job":
+        """Return the job for some of the queries. A slice shares this job's results."""
+        return self._replace(
+            queries=self.queries[queries],
+            scores=self.scores[queries],
+            rows=self.rows[queries],
+            work=np.empty_like(self.work),
+        )
+
+
+def new_job(queries: Floats, weights: Floats, variance: Doubles, k: int, *, distinct: bool) -> Job:
+    shape = len(queries), k
+    scores, rows = np.empty(shape, np.float32), np.empty(shape, np.int64)
+    scores.fill(-np.inf)
+    rows.fill(-1)
+    return Job(
+        queries, weights, variance, distinct, scores, rows, np.empty((2, len(weights)), np.float32)
+    )
+
+
+@inlined
+def start_query(job: Job, query: Int) -> None:
+    for j in range(len(job.weights)):
+        job.work[0, j] = job.queries[query, j] * job.weights[j]
+
+
+@inlined
+def _score(table: Table, job: Job, query: Int, row: Int, held: Int) -> tuple[Float, Int]:
+    """Return a row's score, and the spread that `job.work[1]` now holds; `held` is the last."""
+    spread = np.int64(table.spread_of[table.document_of[row]]) if len(job.variance) else -1
+    if spread < 0:  # for a document of one passage, the local weights are the global ones
+        return dot_floats(table.vectors, row, job.work[0]), held
+    if spread != held:
+        weigh_locally(job.queries[query], table.spreads[spread], job.variance, job.work[1])
+    return dot_floats(table.vectors, row, job.work[1]), spread
+
+
+@inlined
+def offer_row(
+    table: Table, distinct: bool, scores: Floats, rows: Integers, score: Float, base: Int, row: Int
+) -> None:
+    """Offer a row of the segment that starts at `base`; with `distinct`, one row a document."""
+    if score >= scores[-1]:
+        start = stop = base
+        if distinct:
+            document = table.document_of[row]
+            start, stop = base + table.first_rows[document], base + table.first_rows[document + 1]
+        offer(scores, rows, score, base + row, start, stop)
+
+
+@inlined
+def rescore(table: Table, job: Job, query: Int, base: Int, heap: Integers, size: Int) -> None:
+    """Score a heap of (upper bound, row) exactly, until no bound reaches the k-th score."""
+    scores, rows, held = job.scores[query], job.rows[query], np.int64(-1)
+    while size > 0 and score_of(heap[0]) >= scores[-1]:
+        row = row_of(heap[0])
+        size = drop_top(heap, size)
+        prefetch(table.vectors, row_of(heap[0]))
+        score, held = _score(table, job, query, row, held)
+        offer_row(table, job.distinct, scores, rows, score, base, row)
+
+
+@kernel
+def search_exactly(table: Table, job: Job, base: int, rows: Integers) -> None:
+    """Offer these rows to every query."""
+    for start in range(0, len(rows), _BLOCK):
+        for query in range(len(job.queries)):
+            start_query(job, query)
+            scores, best, held = job.scores[query], job.rows[query], np.int64(-1)
+            for place in range(start, min(start + _BLOCK, len(rows))):
+                if query == 0:
+                    prefetch(table.vectors, rows[min(place + 4, len(rows) - 1)])
+                score, held = _score(table, job, query, rows[place], held)
+                offer_row(table, job.distinct, scores, best, score, base, rows[place])
+
+
+@kernel
+def score_rows(table: Table, job: Job, query: int, rows: Integers, out: Floats) -> None:
+    """Write one query's score for each of these rows."""
+    start_query(job, query)
+    held = np.int64(-1)
+    for place in range(len(rows)):
+        out[place], held = _score(table, job, query, rows[place], held)

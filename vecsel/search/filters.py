@@ -1,0 +1,172 @@
+"""`where=`: filters on metadata, evaluated a column at a time."""
+
+import bisect
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from vecsel.checks import to_json
+from vecsel.errors import InputError, InputTypeError
+from vecsel.records import Mask
+from vecsel.store.segment import Segment
+
+MAX_DEPTH = 32
+_OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $not"
+# Values compare only within a kind, so that True is not 1 and "5" is not 5.
+_KINDS = {type(None): 0, bool: 1, int: 2, float: 2, str: 3}
+
+_Key = tuple[int, Any]
+_Test = Callable[["Columns"], Mask]
+
+
+def _keys(value: Any) -> Iterator[_Key]:
+    """Yield what a stored value can match: itself, or each item of a list."""
+    for item in value if isinstance(value, list) else (value,):
+        if type(item) in _KINDS:
+            yield _KINDS[type(item)], item
+
+
+def _lookup(record: Any, name: str) -> Any:
+    """Return a field, where "a.b" also reaches into a nested dictionary. A missing one is None."""
+    if name in record:
+        return record[name]
+    for step in name.split("."):
+        record = record.get(step) if isinstance(record, dict) else None
+    return record
+
+
+class _Column:
+    """One field, as the sorted distinct values and a (record, rank) pair for each value held."""
+
+    def __init__(self, records: list[bytes], name: str) -> None:
+        values = (_lookup(orjson.loads(record), name) for record in records)
+        pairs = [(owner, key) for owner, value in enumerate(values) for key in _keys(value)]
+        self.size, self.keys = len(records), sorted({key for _, key in pairs})
+        rank = {key: place for place, key in enumerate(self.keys)}
+        self.owners = np.array([owner for owner, _ in pairs], np.int32)
+        self.ranks = np.array([rank[key] for _, key in pairs], np.int32)
+
+    def matches(self, operator: str, keys: list[_Key]) -> Mask:
+        wanted = np.zeros(len(self.keys), bool)
+        for key in keys:
+            first, last = (bisect.bisect_left(self.keys, (key[0] + step,)) for step in (0, 1))
+            low = bisect.bisect_left(self.keys, key)
+            high = low + (self.keys[low : low + 1] == [key])
+            ranges = {
+                "$gt": (high, last),
+                "$gte": (low, last),
+                "$lt": (first, low),
+                "$lte": (first, high),
+            }
+            wanted[slice(*ranges.get(operator, (low, high)))] = True
+        mask = np.zeros(self.size, bool)
+        mask[self.owners[wanted[self.ranks]]] = True
+        return mask
+
+
+class Columns:
+    """A segment's metadata records. A field is read when a filter first names it."""
+
+    def __init__(self, segment: Segment) -> None:
+        self.size = len(segment.file.arrays["record_offsets"]) - 1
+        self.column = functools.lru_cache(64)(lambda name: _Column(segment.records(), name))
+
+
+def _key(name: str, operator: str, value: Any) -> _Key:
+    if type(value) not in _KINDS or (value is None and operator[:2] in ("$g", "$l")):
+        raise InputTypeError(
+            f"{operator} on {name!r} got {value!r}, expected a string, number, boolean or date; "
+            'to match one of several values, use {"$in": [...]}'
+        )
+    return _KINDS[type(value)], value
+
+
+def _join(tests: list[_Test], *, every: bool) -> _Test:
+    operation = np.logical_and if every else np.logical_or
+    return lambda columns: functools.reduce(
+        operation, (test(columns) for test in tests), np.full(columns.size, every)
+    )
+
+
+def _negate(test: _Test) -> _Test:
+    return lambda columns: ~test(columns)
+
+
+def _comparison(name: str, operator: str, operand: Any) -> _Test:
+    if operator == "$not":
+        return _negate(_field(name, operand))
+    if operator not in _OPERATORS.split():
+        raise InputError(f"got the operator {operator!r} on {name!r}, expected one of {_OPERATORS}")
+    several = operator in ("$in", "$nin")
+    if several and not isinstance(operand, list):
+        raise InputTypeError(f"{operator} on {name!r} got {operand!r}, expected a list")
+    keys = [_key(name, operator, value) for value in (operand if several else [operand])]
+
+    def test(columns: Columns) -> Mask:
+        return columns.column(name).matches(operator, keys)
+
+    return _negate(test) if operator in ("$ne", "$nin") else test
+
+
+def _field(name: str, condition: Any) -> _Test:
+    if not isinstance(condition, dict) or not condition:
+        return _comparison(name, "$eq", condition)
+    return _join([_comparison(name, *item) for item in condition.items()], every=True)
+
+
+def _clause(name: str, condition: Any) -> _Test:
+    if name == "$not":
+        return _negate(_filter(condition))
+    if name in ("$and", "$or"):
+        if not isinstance(condition, list):
+            raise InputTypeError(f"{name} got {condition!r}, expected a list of filters")
+        return _join([_filter(part) for part in condition], every=name == "$and")
+    if name.startswith("$"):
+        raise InputError(f"got {name!r} in a filter, expected a field name, $and, $or or $not")
+    return _field(name, condition)
+
+
+def _filter(where: Any) -> _Test:
+    if not isinstance(where, dict):
+        raise InputTypeError(
+            f'got the filter {where!r}, expected a dictionary like {{"city": "Rome"}}'
+        )
+    return _join([_clause(*item) for item in where.items()], every=True)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > 2 * MAX_DEPTH:
+        raise InputError(f"the filter is nested more than {MAX_DEPTH} levels deep; flatten it")
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        if math.isnan(value):
+            raise InputError("the filter compares with NaN; use None to match a missing value")
+        return math.copysign(np.finfo(np.float64).max, value)  # JSON has no infinity
+    return value
+
+
+class Filter:
+    """A checked filter. Equal filters are the same object for a while, so masks can be kept."""
+
+    def __init__(self, json: bytes) -> None:
+        self._test = _filter(orjson.loads(json))
+
+    def records(self, columns: Columns) -> Mask:
+        """Return which of a segment's metadata records match."""
+        return self._test(columns)
+
+
+_remembered = functools.lru_cache(64)(Filter)
+
+
+def parse_filter(where: object) -> Filter | None:
+    if where is None or (isinstance(where, Mapping) and not where):
+        return None
+    return _remembered(to_json(_plain(where, 0), "the filter"))

@@ -1,0 +1,97 @@
+"""Turns rows into hits: at once for one query, and on access for many."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, overload
+
+import orjson
+
+from vecsel.records import Floats, Hit, Integers
+from vecsel.store.segment import Segment
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class RowMap:
+    """Numbers the rows of a snapshot's segments, oldest first."""
+
+    def __init__(self, segments: list[Segment]) -> None:
+        self.segments = segments
+        self.bases = [0, *itertools.accumulate(segment.rows for segment in segments)]
+
+    def hits(self, rows: list[int], scores: list[float]) -> list[Hit]:
+        if rows and rows[-1] < 0:
+            rows = rows[: rows.index(-1)]
+        if not rows:
+            return []
+        place = bisect.bisect(self.bases, min(rows)) - 1
+        if max(rows) < self.bases[place + 1]:
+            return self.segments[place].hits(rows, scores, self.bases[place])
+        return [self.hits([row], [score])[0] for row, score in zip(rows, scores, strict=False)]
+
+
+class Results(Sequence[list[Hit]]):
+    """The hits of many queries, in the order of the queries.
+
+    `scores` is a (queries, hits) array, best first. Where a query has fewer hits than the others,
+    its row ends in -inf.
+    """
+
+    def __init__(self, row_map: RowMap, scores: Floats, rows: Integers) -> None:
+        width = int((rows >= 0).any(axis=0).sum())
+        self._row_map, self._rows, self.scores = row_map, rows[:, :width], scores[:, :width]
+        self.scores.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, query: int) -> list[Hit]: ...
+    @overload
+    def __getitem__(self, query: slice) -> "Results": ...
+    def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
+        if isinstance(query, slice):
+            return Results(self._row_map, self.scores[query], self._rows[query])
+        return self._row_map.hits(self._rows[query].tolist(), self.scores[query].tolist())
+
+    def __repr__(self) -> str:
+        return f"<Results: {len(self)} queries, up to {self.scores.shape[1]} hits each>"
+
+    def to_arrow(self) -> "pa.Table":
+        """Return a hit a row: `query` and `rank`, both from 0, then a hit's fields, metadata as JSON."""
+        import pyarrow as pa  # slow to import, and a search does not need it
+
+        whole, text = pa.int64(), pa.string()
+        schema = pa.schema(
+            {
+                "query": whole,
+                "rank": whole,
+                "document_id": text,
+                "passage": whole,
+                "text": text,
+                "start": whole,
+                "end": whole,
+                "score": pa.float32(),
+                "metadata": text,
+            }
+        )
+        rows = [
+            (
+                query,
+                rank,
+                hit.document_id,
+                hit.passage,
+                hit.text,
+                hit.start,
+                hit.end,
+                hit.score,
+                orjson.dumps(hit.metadata),
+            )
+            for query, hits in enumerate(self)
+            for rank, hit in enumerate(hits)
+        ]
+        return (
+            pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+        )

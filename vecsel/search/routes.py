@@ -1,0 +1,156 @@
+"""The choice of route for one segment: exact scores, a scan of codes, or a walk of its graph."""
+
+import functools
+import math
+
+import numpy as np
+
+from vecsel.progress import run_with_clock
+from vecsel.records import Doubles, Floats
+from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
+from vecsel.search.codes import Codes, error_allowance, make_codes, scan
+from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly
+from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
+from vecsel.search.scope import Scope, Scopes
+from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
+from vecsel.store.files import Files
+from vecsel.store.segment import Segment
+from vecsel.weights import Moments
+
+EXACT_ROWS = 1024  # up to here, codes save less than they cost
+GRAPH_ROWS = 40_000  # from here, a segment gets a graph
+_FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
+
+
+def _likeness(weights: Floats, other: Floats | float, steps: Floats) -> float:
+    first, second = steps.astype(np.float64) * weights, steps.astype(np.float64) * other
+    return float(first @ second / max(math.sqrt((first @ first) * (second @ second)), 1e-300))
+
+
+def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
+    """Tell whether local codes made under the old variance are off by far less than their error."""
+    drift = 3 * np.max(np.abs(new - old) / (old + 1e-3 * old.mean()))
+    steps = codes.steps.astype(np.float64)
+    length = math.sqrt(steps @ steps + np.square(codes.center, dtype=np.float64).sum())
+    return bool(drift * length <= 0.02 * steps.mean())
+
+
+class Router:
+    """Holds what is derived from one segment. Codes and the graph are loaded when first needed."""
+
+    def __init__(self, segment: Segment, files: Files) -> None:
+        self.segment, self._files = segment, files
+        self.table = Table(
+            segment.vectors,
+            segment.document_of,
+            segment.first_rows,
+            segment.spread_of,
+            segment.spreads,
+        )
+        self.scopes = Scopes(segment)
+        self._graph: CalibratedGraph | None = None
+        self._graph_damaged = False
+        self._codes: Codes | None = None
+        self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
+        self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
+        self._scratches: list[Scratch] = []
+
+    @property
+    def has_graph(self) -> bool:
+        return self._graph is not None or (
+            not self._graph_damaged and self._files.has_graph(self.segment)
+        )
+
+    @property
+    def needs_graph(self) -> bool:
+        return self.segment.rows >= GRAPH_ROWS and not self.has_graph
+
+    def build_graph(self, moments: Moments) -> None:
+        """Needs the writer lock."""
+        label = f"building the graph of {self.segment.rows:,} passages"
+        built = run_with_clock(label, functools.partial(build_graph, self.table, moments))
+        self._graph, self._codes = built, None
+        self._files.write_graph(
+            self.segment, lambda writer: write_graph(writer, built, self.segment)
+        )
+
+    def graph(self) -> CalibratedGraph | None:
+        if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
+            file = self._files.read_graph(self.segment)
+            self._graph = file and parse_graph(file, self.segment)
+            self._graph_damaged = self._graph is None
+            self._codes = None if self._graph else self._codes
+        return self._graph
+
+    def _codes_for(self, job: Job, graph: CalibratedGraph | None) -> Codes:
+        if len(job.variance):
+            local = self._local
+            if local is None or local[1] is not job.variance:
+                if local is not None and _still_fit(local[2], local[0], job.variance):
+                    local = local[0], job.variance, local[2]
+                else:
+                    local = (
+                        job.variance,
+                        job.variance,
+                        make_codes(self.table, job.weights, job.variance),
+                    )
+                self._local = local
+            return local[2]
+        if graph is not None:
+            return graph.codes
+        codes = self._codes or make_codes(self.table, np.ones_like(job.weights), NOT_LOCAL)
+        self._codes = codes
+        return codes
+
+    def prepare(self, job: Job, scope: Scope, recall: float) -> None:
+        """Load what `search` will need, before several threads each do so."""
+        if recall < 1 and scope.count > EXACT_ROWS:
+            self._codes_for(self._own(job), self.graph())
+
+    def _own(self, job: Job) -> Job:
+        """With no document of several passages here, local weights are the global ones."""
+        return (
+            job._replace(variance=NOT_LOCAL)
+            if len(job.variance) and not len(self.table.spreads)
+            else job
+        )
+
+    def search(self, job: Job, base: int, scope: Scope, recall: float) -> None:
+        """Offer the job this segment's best rows in scope. `base` is the number of its first row."""
+        if recall == 1 or scope.count <= EXACT_ROWS:
+            search_exactly(self.table, job, base, scope.rows)
+            return
+        job, graph, errors = self._own(job), self.graph(), error_allowance(recall)
+        codes, budget = self._codes_for(job, graph), scope.count // ROWS_PER_ESTIMATE
+        margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
+        # A walk passes through the rows out of scope too, and grows with k.
+        cost *= math.sqrt(max(job.scores.shape[1] / WALK_K, 1) * self.segment.rows / scope.count)
+        if graph is None or cost > budget:
+            scan(self.table, codes, job, base, scope.rows, errors)
+            return
+        try:
+            scratch = self._scratches.pop()
+        except IndexError:
+            scratch = make_scratch(codes, graph.graph, self.segment.rows // ROWS_PER_ESTIMATE)
+        limits = Limits(margin, errors, budget)
+        gave_up, spent = walk(
+            self.table, codes, graph.graph, job, base, scope.mask, limits, scratch
+        )
+        self._scratches.append(scratch)
+        if gave_up:
+            left = np.flatnonzero(spent < 0)
+            rest = job.pick(left)
+            scan(self.table, codes, rest, base, scope.rows, errors)
+            job.scores[left], job.rows[left] = rest.scores, rest.rows
+
+    def _margin(self, graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
+        """Return a walk's margin and cost. Weights unlike the calibrated ones get no walk."""
+        plan, local = self._plan, len(job.variance) > 0
+        if plan is None or plan[0] is not job.weights or plan[1] != local or plan[2] != recall:
+            known = (graph.weights,) if local else (graph.weights, 1.0)
+            familiar = max(_likeness(job.weights, w, graph.codes.steps) for w in known) >= _FAMILIAR
+            choice = (
+                choose_margin(graph.curves[int(local)], recall) if familiar else (0.0, math.inf)
+            )
+            plan = self._plan = job.weights, local, recall, choice
+        return plan[3]

@@ -1,0 +1,33 @@
+"""Spreads a batch of queries over the cores.
+
+The threads last for one call. Numba's and OpenMP's standing pools would compete with the
+encoder's, and hang in a forked child.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+
+_CHUNK = 32  # queries that share one pass over the rows
+
+
+def in_chunks(count: int, work: Callable[[slice], object]) -> None:
+    """Call `work` on slices that cover `range(count)`."""
+    threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    size = max(1, min(_CHUNK, -(-count // threads)))
+    starts = iter(range(0, count, size))
+
+    def drain() -> None:
+        try:
+            for start in starts:
+                work(slice(start, start + size))
+        finally:
+            for _ in starts:  # after an error or Ctrl-C, leave the other threads nothing
+                pass
+
+    with ThreadPoolExecutor(threads) as pool:
+        helpers = [pool.submit(drain) for _ in range(min(threads, -(-count // size)) - 1)]
+        drain()
+        for helper in helpers:
+            helper.result()

@@ -1,0 +1,1 @@
+"""What an index keeps: segments, the catalogue that lists them, and commits."""

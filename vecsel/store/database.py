@@ -1,0 +1,118 @@
+"""SQLite connections and the writer lock, kept safe across threads, processes and forks."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from vecsel.errors import FormatError, StorageError, VecselError
+
+CATALOGUE = "catalogue.sqlite"
+LOCK = "writer.lock"
+
+_open_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_forking: list["Database"] = []
+_registry_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def storage_errors(path: Path | None) -> Iterator[None]:
+    """Raise what the system or SQLite reports as an error of ours."""
+    try:
+        yield
+    except VecselError:
+        raise
+    except (OSError, sqlite3.OperationalError) as error:
+        raise StorageError(f"cannot read or write {path}: {error}") from error
+    except sqlite3.DatabaseError as error:
+        raise FormatError(f"{path} is damaged or is not a vecsel index: {error}") from error
+
+
+@contextlib.contextmanager
+def writer_lock(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold the lock that writers take in turn. Without `wait`, raise TimeoutError if it is held."""
+    import filelock  # slow to import, and a reader never needs it
+
+    with filelock.FileLock(folder / LOCK).acquire(timeout=-1 if wait else 0, poll_interval=0.002):
+        yield
+
+
+class Database:
+    """A connection that only reads, and one that writes. Use them with `mutex` held."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.mutex = threading.RLock()
+        self._reader: sqlite3.Connection | None = None
+        self._writer: sqlite3.Connection | None = None
+        self._data_version: int | None = None
+        with _registry_lock:
+            _open_databases.add(self)
+
+    def _connect(self, options: str) -> sqlite3.Connection:
+        uri = f"{(self.folder / CATALOGUE).as_uri()}?{options}"
+        return sqlite3.connect(uri, 60, uri=True, isolation_level=None, check_same_thread=False)
+
+    @property
+    def reader(self) -> sqlite3.Connection:
+        if self._reader is None:
+            # Where SQLite cannot create its log, it reads only a file declared unchanging.
+            logged = os.access(self.folder, os.W_OK) or (self.folder / f"{CATALOGUE}-wal").exists()
+            self._reader = self._connect("mode=ro" if logged else "immutable=1")
+        return self._reader
+
+    @property
+    def writer(self) -> sqlite3.Connection:
+        if self._writer is None:
+            self._writer = self._connect("mode=rw")
+            self._writer.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        return self._writer
+
+    def data_version(self) -> int:
+        """Return a number that differs after any commit, for as long as the reader is open."""
+        version: int = self.reader.execute("PRAGMA data_version").fetchone()[0]
+        return version
+
+    def changed(self) -> bool:
+        return self.data_version() != self._data_version
+
+    def mark_seen(self, data_version: int) -> None:
+        self._data_version = data_version
+
+    def disconnect(self) -> None:
+        """Close both connections. The next use opens them again."""
+        with self.mutex, contextlib.ExitStack() as stack:
+            connections = [self._reader, self._writer]
+            if self._writer is not None:
+                # The last connection to close checkpoints, which must not race with a writer.
+                try:
+                    stack.enter_context(writer_lock(self.folder, wait=False))
+                except OSError:
+                    connections.reverse()  # the reader closes last, and it cannot checkpoint
+            for connection in filter(None, connections):
+                connection.close()
+            self._reader = self._writer = self._data_version = None
+
+
+def _before_fork() -> None:
+    # A child that inherits a connection believes that it holds the parent's file locks.
+    _registry_lock.acquire()
+    _forking.extend(_open_databases)
+    for database in _forking:
+        database.mutex.acquire()
+        database.disconnect()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop().mutex.release()
+    _registry_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -1,0 +1,123 @@
+"""The next state of an index, built by its one writer. Nobody sees it until it is committed."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from vecsel.errors import InputError
+from vecsel.records import Integers
+from vecsel.store.batch import BATCH_ROWS, Batch
+from vecsel.store.files import Files
+from vecsel.store.segment import Segment, expand_runs
+from vecsel.store.segment_writer import write_segment
+from vecsel.store.snapshot import Part, Settings, Snapshot
+from vecsel.weights import Moments
+
+SEGMENT_ROWS = 1 << 21  # bounds the memory and the time that one graph takes to build
+
+
+def _moments(segment: Segment, rows: Integers) -> Moments:
+    total = Moments.empty(segment.vectors.shape[1])
+    for start in range(0, len(rows), BATCH_ROWS):
+        total += Moments.of(segment.vectors[rows[start : start + BATCH_ROWS]])
+    return total
+
+
+def dimension_error(got: int, settings: Settings) -> InputError:
+    advice = f"; encode with {settings.model}" if settings.model else ""
+    return InputError(
+        f"got {got} values a vector, but this index holds {settings.dimension}{advice}"
+    )
+
+
+class Draft:
+    def __init__(self, base: Snapshot, files: Files) -> None:
+        self.base, self._files = base, files
+        self.settings, self.parts, self._moments = base.settings, list(base.parts), base.moments
+
+    def append(self, batches: Iterable[Batch]) -> int:
+        """Add documents, whose ids must differ, and return how many they replace."""
+        replaced = 0
+        for segment in self._write(map(self._count, batches)):
+            for place, part in enumerate(self.parts):
+                replaced += self._remove(place, part.segment.shared_with(segment))
+            self.parts.append(Part(segment))
+        return replaced
+
+    def _count(self, batch: Batch) -> Batch:
+        dimension = batch.vectors.shape[1]
+        if self.settings.dimension is None:
+            self.settings = dataclasses.replace(self.settings, dimension=dimension)
+        elif dimension != self.settings.dimension:
+            raise dimension_error(dimension, self.settings)
+        self._moments += Moments.of(batch.vectors)
+        return batch
+
+    def _write(self, batches: Iterator[Batch]) -> Iterator[Segment]:
+        def fill(batch: Batch | None) -> Iterator[Batch]:
+            rows = 0
+            while batch is not None:
+                yield batch
+                rows += len(batch.vectors)
+                batch = next(batches, None) if rows < SEGMENT_ROWS else None
+
+        for first in batches:
+            yield self._files.create_segment(
+                lambda writer, first=first: write_segment(  # type: ignore[misc]
+                    writer, fill(first), first.vectors.shape[1], self._files.folder
+                )
+            )
+
+    def delete(self, ids: Iterable[str]) -> None:
+        """Delete documents, by distinct ids, from a draft that has no other change."""
+        found: dict[int, list[int]] = {}
+        for location in map(self.base.locate, ids):
+            found.setdefault(location.part, []).append(location.document)
+        for place, documents in found.items():
+            self._remove(place, np.array(documents))
+
+    def _remove(self, place: int, documents: Integers) -> int:
+        """Delete distinct documents from a part, and return how many of them were alive."""
+        part, segment = self.parts[place], self.parts[place].segment
+        if part.alive is not None:
+            documents = documents[part.alive[documents]]
+        if len(documents):
+            rows = expand_runs(segment.first_rows[documents], segment.counts[documents])
+            self._moments -= _moments(segment, rows)
+            self.parts[place] = part.without(documents)
+        return len(documents)
+
+    def merge(self, start: int, stop: int) -> None:
+        """Rewrite neighbouring parts as one, in the same order and without their dead rows."""
+        parts = self.parts[start:stop]
+        for part in parts:
+            part.segment.file.verify()  # a new checksum must not vouch for old damage
+        batches = itertools.chain.from_iterable(part.segment.batches(part.alive) for part in parts)
+        self.parts[start:stop] = map(Part, self._write(batches))
+
+    def due_merge(self) -> tuple[int, int] | None:
+        """Return a run of parts that is worth merging.
+
+        A part is merged once the parts after it reach half its size, so there are O(log n) parts
+        and a row is rewritten O(log n) times. It is rewritten alone once a third of it is dead.
+        """
+        sizes = [part.passages for part in self.parts]
+        for place, part in enumerate(self.parts):
+            later = sum(sizes[place + 1 :])
+            if later and 2 * later >= sizes[place] and sizes[place] + later <= SEGMENT_ROWS:
+                return place, len(sizes)
+            if 3 * sizes[place] < 2 * part.segment.rows:
+                return place, place + 1
+        return None
+
+    def finish(self) -> Snapshot:
+        parts = tuple(part for part in self.parts if part.passages)
+        if self._moments.imprecise:
+            self._moments = Moments.empty(len(self._moments.mean))
+            for part in parts:
+                rows = np.arange(part.segment.rows)
+                live = rows if part.live_rows is None else rows[part.live_rows]
+                self._moments += _moments(part.segment, live)
+        return Snapshot(self.settings, parts, self._moments, self.base.version + 1)

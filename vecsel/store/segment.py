@@ -1,0 +1,171 @@
+"""A segment: an immutable run of whole documents, with their text, metadata and vectors."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from vecsel.records import Floats, Hit, Integers, Mask
+from vecsel.store.arrays import ArrayFile
+from vecsel.store.batch import BATCH_ROWS, Batch
+
+# name: (dtype, columns), where None stands for the dimension. docs/storage.md describes them.
+LAYOUT: dict[str, tuple[str, tuple[int | None, ...]]] = {
+    "vectors": ("<f4", (None,)),
+    "spreads": ("<f4", (None,)),
+    "passages": ("<i8", (6,)),
+    "documents": ("<i8", (3,)),
+    "record_offsets": ("<i8", ()),
+    "ids": ("u1", ()),
+    "text": ("u1", ()),
+    "records": ("u1", ()),
+    "id_hashes": ("<u8", ()),
+    "id_documents": ("<i4", ()),
+}
+
+_unpack_passage = struct.Struct("<6q").unpack_from
+_unpack_document = struct.Struct("<5q").unpack_from  # its own row and the start of the next
+_unpack_pair = struct.Struct("<2q").unpack_from
+
+
+def hash_ids(ids: list[bytes]) -> NDArray[np.uint64]:
+    return np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
+
+
+def expand_runs(starts: Integers, counts: Integers) -> Integers:
+    """Return the rows of consecutive runs, joined."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+class Segment:
+    """Rows and documents are numbered from 0; a document's passages are consecutive rows."""
+
+    def __init__(self, name: int, file: ArrayFile, *, inline: bool) -> None:
+        self.name, self.file, self.inline = name, file, inline
+        arrays = file.arrays
+        if arrays.keys() != LAYOUT.keys() or len(arrays["passages"]) != len(arrays["vectors"]):
+            raise file.damaged("its arrays do not fit together")
+        self.vectors: Floats = arrays["vectors"]
+        self.spreads: Floats = arrays["spreads"]
+        self.first_rows: Integers = arrays["documents"][:, 0]  # one more than there are documents
+        self.record_of: Integers = arrays["passages"][:, 4]
+        self.rows, self.documents = len(self.vectors), len(self.first_rows) - 1
+
+    @cached_property
+    def counts(self) -> Integers:
+        """The number of passages in each document."""
+        counts = np.diff(self.first_rows)
+        # Kernels index with what is derived from these, unchecked.
+        fits = self.first_rows[0] == 0 and self.first_rows[-1] == self.rows and counts.min() > 0
+        if not fits or self.spreads.shape != (np.count_nonzero(counts > 1), self.vectors.shape[1]):
+            raise self.file.damaged("its documents do not cover its rows")
+        return counts
+
+    @cached_property
+    def document_of(self) -> Integers:
+        """Each row's document."""
+        return np.repeat(np.arange(self.documents, dtype=np.int32), self.counts)
+
+    @cached_property
+    def spread_of(self) -> Integers:
+        """Each document's row in `spreads`; -1 for a document of one passage."""
+        several = self.counts > 1
+        return np.where(several, np.cumsum(several) - 1, -1).astype(np.int32)
+
+    def _blob(self, name: str, start: int, stop: int) -> bytes:
+        offset = self.file.offsets[name]
+        return bytes(self.file.buffer[offset + start : offset + stop])
+
+    def _blobs(self, name: str, offsets: Integers, picks: Integers) -> list[bytes]:
+        buffer, base = self.file.buffer, self.file.offsets[name]
+        bounds = (offsets[picks] + base).tolist(), (offsets[picks + 1] + base).tolist()
+        return [buffer[start:stop] for start, stop in zip(*bounds, strict=True)]
+
+    def ids(self, documents: Integers) -> list[bytes]:
+        return self._blobs("ids", self.file.arrays["documents"][:, 1], documents)
+
+    def records(self, records: Integers | None = None) -> list[bytes]:
+        """Return the metadata records that `record_of` points at, as JSON; by default all."""
+        offsets = self.file.arrays["record_offsets"]
+        picks = np.arange(len(offsets) - 1) if records is None else records
+        return self._blobs("records", offsets, picks)
+
+    def find(self, id: bytes) -> tuple[int, int, int] | None:
+        """Return the document with this id, its first row and the row after its last."""
+        arrays, wanted = self.file.arrays, xxh3_64_intdigest(id)
+        hashes = arrays["id_hashes"]
+        place = int(hashes.searchsorted(np.uint64(wanted)))
+        while place < self.documents and hashes.item(place) == wanted:
+            document = arrays["id_documents"].item(place)
+            at = self.file.offsets["documents"] + 24 * document
+            first, id_start, _, stop, id_end = _unpack_document(self.file.buffer, at)
+            if self._blob("ids", id_start, id_end) == id:
+                return document, first, stop
+            place += 1
+        return None
+
+    def shared_with(self, other: "Segment") -> Integers:
+        """Return this segment's documents whose ids `other` has too."""
+        mine, theirs = self.file.arrays["id_hashes"], other.file.arrays["id_hashes"]
+        likely = mine[mine.searchsorted(theirs).clip(max=len(mine) - 1)] == theirs
+        ids = other.ids(other.file.arrays["id_documents"][likely])
+        return np.array([found[0] for found in map(self.find, ids) if found], np.int64)
+
+    def hits(self, rows: Iterable[int], scores: Iterable[float], base: int) -> list[Hit]:
+        """Return a hit for each row, where `base` is the number of the first row here."""
+        buffer = self.file.buffer
+        passages, documents, record_offsets, ids, text, records = self._hit_offsets
+        hits = []
+        try:
+            for row, score in zip(rows, scores, strict=False):
+                row -= base
+                low, high, start, end, record, document = _unpack_passage(
+                    buffer, passages + 48 * row
+                )
+                first, id_start, _, _, id_end = _unpack_document(buffer, documents + 24 * document)
+                record_start, record_end = _unpack_pair(buffer, record_offsets + 8 * record)
+                id = buffer[ids + id_start : ids + id_end].decode()
+                metadata = orjson.loads(buffer[records + record_start : records + record_end])
+                if start < 0:
+                    hits.append(Hit(id, row - first, None, None, None, score, metadata))
+                else:
+                    passage = buffer[text + low : text + high].decode()
+                    hits.append(Hit(id, row - first, passage, start, end, score, metadata))
+        except (struct.error, ValueError, OverflowError) as error:
+            raise self.file.damaged("a passage cannot be read") from error
+        return hits
+
+    @cached_property
+    def _hit_offsets(self) -> list[int]:
+        names = ("passages", "documents", "record_offsets", "ids", "text", "records")
+        return [self.file.offsets[name] for name in names]
+
+    def batch(self, documents: Integers) -> Batch:
+        """Return copies of these documents."""
+        table, counts = self.file.arrays["documents"], self.counts[documents]
+        rows = expand_runs(self.first_rows[documents], counts)
+        passages: NDArray[Any] = self.file.arrays["passages"][rows]
+        passages[:, :2] -= np.repeat(table[documents, 2], counts)[:, None]
+        distinct, picks = np.unique(passages[:, 4], return_inverse=True)
+        records = self.records(distinct)
+        return Batch(
+            ids=self.ids(documents),
+            texts=self._blobs("text", table[:, 2], documents),
+            counts=counts,
+            spans=passages[:, :4],
+            records=[records[pick] for pick in picks.tolist()],
+            vectors=self.vectors[rows],
+        )
+
+    def batches(self, alive: Mask | None) -> Iterator[Batch]:
+        """Yield the documents that are alive, in order, a bounded number of rows at a time."""
+        documents = np.arange(self.documents) if alive is None else np.flatnonzero(alive)
+        cuts = np.flatnonzero(np.diff(self.first_rows[documents] // BATCH_ROWS)) + 1
+        for piece in np.split(documents, cuts):
+            if len(piece):
+                yield self.batch(piece)

@@ -1,0 +1,123 @@
+"""Snapshots for readers and commits for one writer at a time, on disk or in memory."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from vecsel.errors import InputError, ReadOnlyError
+from vecsel.store.catalogue import Catalogue, ensure_index
+from vecsel.store.database import storage_errors, writer_lock
+from vecsel.store.draft import Draft
+from vecsel.store.files import Files
+from vecsel.store.snapshot import Settings, Snapshot
+
+
+class Store:
+    def __init__(self, folder: Path | None, settings: Settings, *, readonly: bool) -> None:
+        """Open `folder`. `settings` apply only if the index has to be created."""
+        self.folder, self.readonly, self.files = folder, readonly, Files(folder)
+        self._snapshot: Snapshot | None = Snapshot(settings)
+        self._catalogue: Catalogue | None = None
+        self._turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+        self._writer: tuple[int, int] | None = None  # process and thread
+        if folder is not None:
+            with storage_errors(folder):
+                ensure_index(folder, None if readonly else settings)
+                self._catalogue = Catalogue(folder, self.files)
+                self._disconnect = weakref.finalize(self, self._catalogue.database.disconnect)
+                with self._catalogue.database.mutex:
+                    self._snapshot = self._catalogue.load(Snapshot(settings, version=-1))
+
+    def snapshot(self) -> Snapshot:
+        """Return the last commit, whoever made it."""
+        writer = self._writer
+        # While this process holds the writer lock, no other can commit.
+        if self._catalogue is not None and (writer is None or writer[0] != os.getpid()):
+            self._refresh(self._catalogue)
+        if (snapshot := self._snapshot) is None:
+            raise InputError("this index is closed; open it again with vecsel.Index(path)")
+        return snapshot
+
+    def _refresh(self, catalogue: Catalogue) -> None:
+        with catalogue.database.mutex:
+            try:
+                if self._snapshot is not None and catalogue.database.changed():
+                    self._snapshot = catalogue.load(self._snapshot)
+            except Exception:
+                with storage_errors(self.folder):  # entered late: it costs a tenth of a search
+                    raise
+
+    def _turn(self) -> threading.Lock:
+        if self._writer == (os.getpid(), threading.get_ident()):
+            raise InputError("cannot write to or close an index from inside one of its own writes")
+        return self._turns.setdefault(os.getpid(), threading.Lock())
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for other writers, and keep them out for the block."""
+        if self.readonly:
+            raise ReadOnlyError("this index was opened with readonly=True")
+        with self._turn(), contextlib.ExitStack() as stack:
+            self.snapshot()
+            if self.folder is not None:
+                with storage_errors(self.folder):
+                    stack.enter_context(writer_lock(self.folder))
+                self.snapshot()
+            self._writer = (os.getpid(), threading.get_ident())
+            try:
+                yield
+            finally:
+                self._writer = None
+                # Ask the catalogue what to keep: an interrupted commit may still have landed.
+                with contextlib.suppress(OSError):
+                    self.files.sweep({part.segment.name for part in self.snapshot().parts})
+
+    @contextlib.contextmanager
+    def committing(self) -> Iterator[Draft]:
+        """Inside `writing`, yield a draft, and commit it durably if the block succeeds."""
+        with storage_errors(self.folder):
+            draft = Draft(self.snapshot(), self.files)
+            yield draft
+            self._merge_inline(draft)
+            snapshot = draft.finish()
+            if self._catalogue is None:
+                self._snapshot = snapshot
+                return
+            with self._catalogue.database.mutex:
+                self._catalogue.commit(draft.base, snapshot)
+                self._snapshot = snapshot
+
+    @staticmethod
+    def _merge_inline(draft: Draft) -> None:
+        """Do the small merges in the same commit, which saves them a sync of their own."""
+        due = draft.due_merge()
+        if due and all(part.segment.inline for part in draft.parts[slice(*due)]):
+            draft.merge(*due)
+
+    def merge_due(self) -> None:
+        """Inside `writing`, merge whatever has grown enough, or has too many dead rows."""
+        while due := Draft(self.snapshot(), self.files).due_merge():
+            with self.committing() as draft:
+                draft.merge(*due)
+
+    def purge(self) -> None:
+        """Inside `writing`, merge everything and leave no trace of what was deleted."""
+        parts = self.snapshot().parts
+        if len(parts) > 1 or any(part.alive is not None for part in parts):
+            with self.committing() as draft:
+                draft.merge(0, len(parts))
+        if self._catalogue is not None:
+            with storage_errors(self.folder), self._catalogue.database.mutex:
+                self._catalogue.purge()
+
+    def close(self) -> None:
+        with self._turn():
+            if self._catalogue is None:
+                self._snapshot = None
+                return
+            with self._catalogue.database.mutex:
+                self._snapshot = None
+                self._disconnect()

@@ -1,0 +1,1 @@
+"""From text to passages, and from passages to vectors."""

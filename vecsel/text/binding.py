@@ -1,0 +1,148 @@
+"""Ties an index to its one model, so that vectors from two models never meet."""
+
+import dataclasses
+import os
+import re
+import threading
+
+from vecsel.errors import InputError, InputTypeError, ModelError
+from vecsel.store.draft import Draft
+from vecsel.store.snapshot import ModelRecord, Settings
+from vecsel.text.encoder import Encoder
+from vecsel.text.reference import agree
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def model_name(model: object) -> str | None:
+    """Return the name to store: a folder by its absolute path, so that it is found from anywhere."""
+    if model is None:
+        return None
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        raise InputTypeError(
+            f"got model={model!r}, expected a sentence-transformers name or folder"
+        )
+    name = os.path.expanduser(os.fspath(model))
+    if os.path.isdir(name):
+        return os.path.realpath(name)
+    if os.path.isabs(name) or name.startswith("."):
+        raise ModelError(f"there is no model folder at {name}")
+    return name
+
+
+def _same_name(first: str, second: str) -> bool:
+    return first.removeprefix("sentence-transformers/") == second.removeprefix(
+        "sentence-transformers/"
+    )
+
+
+def _same_model(first: ModelRecord, second: ModelRecord) -> bool:
+    return agree(first.fingerprint, second.fingerprint, 0.999)
+
+
+class ModelBinding:
+    """`asked` is the model that the caller named, if any. It is loaded when first needed."""
+
+    def __init__(self, asked: str | None, device: str) -> None:
+        if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+            raise InputError(
+                f'got device={device!r}, expected "auto", "cpu", "cuda", "cuda:N" or "mps"'
+            )
+        self.asked, self._device = asked, device
+        self._encoder: Encoder | None = None
+        self._checked: Settings | None = None
+        self._lock = threading.Lock()
+
+    def unload(self) -> None:
+        self._encoder = self._checked = None
+
+    def _load(self, name: str) -> Encoder:
+        with self._lock:
+            if self._encoder is None or self._encoder.name != name:
+                self._encoder, self._checked = Encoder(name, self._device), None
+            return self._encoder
+
+    def _loads(self, name: str) -> bool:
+        try:
+            return bool(self._load(name))
+        except ModelError:
+            return False
+
+    def adopt(self, stored: Settings) -> Settings:
+        """Return the settings with the model asked for, or refuse it.
+
+        Another name is accepted for the same model, which may have moved; for an index that has
+        none; and in place of a name that was never usable.
+        """
+        if self.asked is None or (stored.model and _same_name(self.asked, stored.model)):
+            return stored
+        settings = dataclasses.replace(stored, model=self.asked)
+        if stored.model is None:
+            self.for_reading(settings)
+            return settings
+        if stored.model_record is not None:
+            fits = self._loads(self.asked) and _same_model(
+                self._load(self.asked).record, stored.model_record
+            )
+        else:
+            fits = not self._loads(stored.model) and self._loads(self.asked)
+        if not fits:
+            raise ModelError(
+                f"got model={self.asked!r}, but this index belongs to {stored.model!r}; "
+                "open it without a model, or build a new index"
+            )
+        self.for_reading(settings)
+        return settings
+
+    def for_reading(self, settings: Settings) -> Encoder:
+        """Return the encoder, checked against what the index holds."""
+        if self._encoder is not None and self._checked is settings:
+            return self._encoder
+        if (name := self.asked or settings.model) is None:
+            raise ModelError(
+                "this index was filled with vectors and has no model, so it cannot encode text; "
+                "pass vectors, or open it with the model that made them (model=, --model)"
+            )
+        encoder = self._load(name)
+        if settings.dimension not in (None, encoder.dimension):
+            raise ModelError(
+                f"the model {name!r} gives {encoder.dimension} values a vector, "
+                f"but this index holds {settings.dimension}"
+            )
+        if settings.model_record is not None:
+            if not _same_model(encoder.record, settings.model_record):
+                raise ModelError(
+                    f"the model {name!r} no longer gives the vectors that it filled this index with; "
+                    "open the index with a copy of the original model, or build a new one"
+                )
+            encoder.record = settings.model_record  # the prompts that the index was built with
+        self._checked = settings
+        return encoder
+
+    def for_writing(self, draft: Draft) -> Encoder:
+        """Return the encoder, and record it in the draft."""
+        if draft.settings.model is None and draft.settings.dimension is None:
+            draft.settings = dataclasses.replace(draft.settings, model=DEFAULT_MODEL)
+        encoder = self.for_reading(draft.settings)
+        if draft.settings.model_record is None:
+            draft.settings = dataclasses.replace(draft.settings, model_record=encoder.record)
+        return encoder
+
+    @staticmethod
+    def join_export(settings: Settings, exported: Settings) -> Settings:
+        """Return the settings of an index that takes in another's export."""
+        if exported.model is None or (settings.model is None and settings.dimension is not None):
+            return settings
+        if settings.model_record and exported.model_record:
+            same = _same_model(settings.model_record, exported.model_record)
+        else:
+            same = _same_name(settings.model or exported.model, exported.model)
+        if not same:
+            raise ModelError(
+                f"this export was encoded by {exported.model!r}, but the index belongs to "
+                f"{settings.model!r}; ingest it into a new index, with no model named"
+            )
+        record = settings.model_record or exported.model_record
+        return dataclasses.replace(
+            settings, model=settings.model or exported.model, model_record=record
+        )

@@ -1,0 +1,92 @@
+"""Text to vectors, with the model's prompts and similarity, and with nothing cut off."""
+
+import os
+
+import numpy as np
+
+from vecsel.errors import ModelError
+from vecsel.records import Floats, Span
+from vecsel.store.snapshot import ModelRecord
+from vecsel.text.reference import Task
+from vecsel.text.split import cut_evenly
+
+_CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
+_loaded_in: set[int] = set()  # the processes, this one or its parents, that have run a model
+
+
+def _refuse_after_fork() -> None:
+    if _loaded_in - {os.getpid()}:
+        raise ModelError(
+            "cannot encode text in a process forked after a model was loaded, since the model's "
+            'threads do not survive a fork; start workers with "spawn", or search by vector'
+        )
+
+
+class Encoder:
+    def __init__(self, name: str, device: str) -> None:
+        from vecsel.text.export import load_model  # slow to import, and vectors do without it
+
+        _refuse_after_fork()
+        self.name, self._model = name, load_model(name, device)
+        _loaded_in.add(os.getpid())
+        profile = self._model.profile
+        self.dimension = len(profile.fingerprint)
+        self.record = ModelRecord(profile.query_prompt, profile.passage_prompt, profile.fingerprint)
+
+    def fit(self, text: str, spans: list[Span], prompt: str | None = None) -> list[Span]:
+        """Return the spans, with each that is too long for the model cut into pieces that fit."""
+        _refuse_after_fork()
+        limit, prompt = (
+            self._model.profile.limit,
+            self.record.passage_prompt if prompt is None else prompt,
+        )
+        fitted = []
+        for start, end in spans:
+            piece, pieces = prompt + text[start:end], 1
+            if limit is not None and len(piece) > _CHARACTERS_A_TOKEN * limit:
+                pieces = len(piece) // (_CHARACTERS_A_TOKEN * limit // 2)
+            elif limit is not None and not (piece.isascii() and len(piece) + 8 <= limit):
+                count = self._model.count([piece])[0]
+                pieces = 1 if count <= limit else count * 5 // (4 * limit) + 1
+            if pieces == 1 or end - start <= 1:
+                fitted.append((start, end))
+            else:
+                fitted += self.fit(
+                    text, cut_evenly(text, (start, end), min(pieces, end - start)), prompt
+                )
+        return fitted
+
+    def _encode(self, texts: list[str], prompt: str, task: Task) -> Floats:
+        windows = [self.fit(text, [(0, len(text))], prompt) for text in texts]
+        pieces = [
+            text[start:end]
+            for text, spans in zip(texts, windows, strict=True)
+            for start, end in spans
+        ]
+        vectors = self._model.embed(pieces, prompt, task)
+        if len(pieces) > len(texts):
+            # A long text is the mean of its windows, each counted by its length.
+            sizes = np.array(list(map(len, pieces)), np.float32)[:, None]
+            firsts = np.cumsum([0, *map(len, windows[:-1])])
+            lengths = np.add.reduceat(
+                sizes * np.linalg.norm(vectors, axis=1, keepdims=True), firsts
+            )
+            means = np.add.reduceat(sizes * vectors, firsts)
+            # Averaging shortens a vector, which would count against long texts in a dot product.
+            vectors = _unit(means) * lengths / np.add.reduceat(sizes, firsts)
+        if not np.isfinite(vectors).all():
+            raise ModelError(
+                f"the model {self.name!r} gave NaN or infinite values; use another model"
+            )
+        return _unit(vectors) if self._model.profile.normalize else vectors
+
+    def encode_passages(self, texts: list[str]) -> Floats:
+        return self._encode(texts, self.record.passage_prompt, "passage")
+
+    def encode_queries(self, texts: list[str]) -> Floats:
+        return self._encode(texts, self.record.query_prompt, "query")
+
+
+def _unit(vectors: Floats) -> Floats:
+    lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.maximum(lengths, np.float32(1e-12))

@@ -22,7 +22,10 @@ QUERIES = 1000
 
 @dataclass
 class Corpus:
-    """`corpus.parquet` has id, text, vector and source; each run of 50 rows is a document."""
+    """`corpus.parquet` has id, text, vector, source and place; 50 rows make a document.
+
+    Documents are shuffled, so `place`, which rises from 0 to 1, filters at random.
+    """
 
     folder: Path
 
@@ -133,14 +136,15 @@ def main() -> None:
         )
 
     corpus, count = arguments.corpus, len(rows)
+    for built in ("index.vecsel", "zvec"):
+        shutil.rmtree(corpus.folder / built, ignore_errors=True)
     corpus.folder.mkdir(parents=True, exist_ok=True)
-    for index in corpus.folder.glob("*.vecsel"):
-        shutil.rmtree(index)
     columns = {
         "id": np.arange(count) // DOCUMENT_PASSAGES,
         "text": table["text"][:count],
         "vector": pa.FixedSizeListArray.from_arrays(vectors[:count].ravel(), vectors.shape[1]),
         "source": table["source"][:count],
+        "place": np.arange(count) // DOCUMENT_PASSAGES * DOCUMENT_PASSAGES / count,
     }
     pq.write_table(pa.table(columns), corpus.parquet)
     np.savez(corpus.folder / "queries.npz", **{"held-out": vectors[count:]}, **queries)

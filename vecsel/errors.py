@@ -1,5 +1,8 @@
 """The errors that vecsel raises. Each also derives from the fitting built-in."""
 
+# A note on an error from the caller's own code, which must reach the caller as it is.
+CALLERS_OWN = "raised while reading the documents passed to add(); nothing was stored"
+
 
 class VecselError(Exception):
     """Base of every error that vecsel raises."""

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,7 @@ from vecsel.store.snapshot import Settings
 from vecsel.store.store import Store
 from vecsel.text.binding import ModelBinding, model_name
 
-_SPLITS = ("sentence", "paragraph", "none")
+_SPLITS = get_args(Split)
 _log = logging.getLogger("vecsel")
 
 
@@ -134,7 +134,7 @@ class Index:
         try:
             self._store.merge_due()
             self._build_graphs()
-        except (OSError, MemoryError) as error:
+        except Exception as error:
             # The write has been committed, so it must not be reported as failed.
             _log.warning(
                 "the write is stored, but searches may be slower until a later one: %s", error

@@ -5,12 +5,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from vecsel import __version__
 from vecsel.cli import commands
 from vecsel.cli.output import one_line
 from vecsel.errors import VecselError
+from vecsel.records import Split
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,7 +65,7 @@ def _parser() -> _Parser:
         action="extend",
         help="columns to keep (default: all others)",
     )
-    option("--split", default="sentence", help="sentence (the default), paragraph or none")
+    option("--split", default="sentence", choices=get_args(Split), help="default: sentence")
     option("--language", help="the language of a new index (default: en)")
 
     option = command(commands.search, "find the best passages", encodes=True)

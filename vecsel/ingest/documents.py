@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from vecsel.checks import as_floats, check_finite, check_id, check_text, to_json
-from vecsel.errors import InputError, InputTypeError
+from vecsel.errors import CALLERS_OWN, InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler, Entry, join_passages
 from vecsel.records import Document, Floats, Span
 from vecsel.store.batch import Batch
@@ -98,6 +98,14 @@ def _entry(document: Document, assembler: Assembler) -> Entry:
     return entry
 
 
+def _callers(documents: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from documents
+    except Exception as error:
+        error.add_note(CALLERS_OWN)
+        raise
+
+
 def document_entries(documents: Any, assembler: Assembler, ids: dict[str, None]) -> Iterator[Entry]:
     """Yield an entry for each document, and collect the ids in `ids`."""
     if hasattr(documents, "columns"):
@@ -110,7 +118,7 @@ def document_entries(documents: Any, assembler: Assembler, ids: dict[str, None])
         return
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
         documents = [documents]
-    for item in documents:
+    for item in _callers(documents):
         if isinstance(item, str):
             item = Document(uuid.uuid4().hex, check_text(item, f"text {len(ids)}"))
         elif not isinstance(item, Document):

@@ -1,11 +1,12 @@
 """Measures, for one graph, how far a walk must look to reach each recall."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from vecsel.records import Doubles, Floats
+from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.codes import Codes, error_allowance, scan
 from vecsel.search.exact import Table, new_job
 from vecsel.search.threads import in_chunks
@@ -14,6 +15,7 @@ from vecsel.search.walk import WALK_K, WHOLE, Graph, Limits, make_scratch, walk
 ROWS_PER_ESTIMATE = 4  # rows that a scan covers in the time that a walk takes for one estimate
 MARGINS = 40.0 * 1.25 ** np.arange(24)
 _PROBES = 768
+_FEWEST_PROBES = 100
 _LEAST_MISSES = 0.003  # a lower share cannot be told from luck with so few probes
 
 
@@ -25,60 +27,80 @@ class Weighing(NamedTuple):
     variance: Doubles
 
 
-def _curve(
-    table: Table, graph: Graph, weighing: Weighing, probes: Floats, others: np.ndarray
-) -> Doubles:
-    """Return the share of misses and the mean estimates at each margin, as a (2, margins) array."""
-    codes, weights, variance = weighing
-    truth = new_job(probes, weights, variance, WALK_K, distinct=False)
-    in_chunks(len(probes), lambda part: scan(table, codes, truth.pick(part), 0, others, 4.0))
-    budget, spent = len(others), np.empty(len(probes))
-    curve = np.tile([[1.0], [math.inf]], len(MARGINS))
-    for step, margin in enumerate(MARGINS.tolist()):
-        job = new_job(probes, weights, variance, WALK_K, distinct=False)
+class _Trial:
+    """Walks with one set of probes, against what a scan finds for them."""
+
+    def __init__(
+        self, table: Table, graph: Graph, rows: Integers, weighing: Weighing, probes: Floats
+    ) -> None:
+        self._table, self._graph, self._codes = table, graph, weighing.codes
+        self._new_job = functools.partial(
+            new_job, probes, weighing.weights, weighing.variance, WALK_K, distinct=False
+        )
+        truth = self._new_job()
+        in_chunks(
+            len(probes), lambda part: scan(table, self._codes, truth.pick(part), 0, rows, 4.0)
+        )
+        self._kth = truth.scores[:, -1:]
+
+    def run(self, margin: float, budget: int) -> tuple[float, float]:
+        """Return the share of misses and the mean number of estimates."""
+        job, spent = self._new_job(), np.empty(len(self._kth))
         limits = Limits(margin, error_allowance(0.99), budget)
 
-        def run(part: slice) -> None:
-            scratch = make_scratch(codes, graph, budget)
-            spent[part] = walk(table, codes, graph, job.pick(part), 0, WHOLE, limits, scratch)[1]  # noqa: B023
+        def work(part: slice) -> None:
+            scratch = make_scratch(self._codes, self._graph, budget)
+            _, spent[part] = walk(
+                self._table, self._codes, self._graph, job.pick(part), 0, WHOLE, limits, scratch
+            )
 
-        in_chunks(len(probes), run)
-        misses = np.mean(job.scores < truth.scores[:, -1:])
-        cost = np.abs(spent).mean()
-        if misses <= _LEAST_MISSES:
-            curve[0, step:], curve[1, step:] = _LEAST_MISSES, cost
-            break
-        curve[0, step:], curve[1, step:] = misses, cost
-        if cost * ROWS_PER_ESTIMATE > len(others):
-            break
-    return curve
+        in_chunks(len(spent), work)
+        # A walk that gives up misses nothing, since a scan takes over.
+        misses = (job.scores < self._kth) & (spent >= 0)[:, None]
+        return float(misses.mean()), float(np.abs(spent).mean())
 
 
-def calibrate(table: Table, graph: Graph, weighings: list[Weighing]) -> Doubles:
-    """Return the worst misses and the least cost at each margin, over two kinds of probe.
-
-    The probes are rows, hidden from the graph meanwhile, and sums of two such rows. A sum lies
-    between neighbourhoods as a real question does, and is as hard as the hardest sets of questions
-    that we have measured. Rows alone would promise too much.
-    """
-    count = len(table.vectors)
+def _hide(graph: Graph, spare: Mask) -> tuple[Graph, Mask]:
+    """Return the graph with no way to some spare rows, and those rows."""
+    count, candidates = len(spare), np.setdiff1d(np.flatnonzero(spare), graph.entries)
     hidden = np.zeros(count, bool)
-    picks = np.random.default_rng(0).choice(count, min(_PROBES, count // 16), replace=False)
-    hidden[picks] = True
-    hidden[graph.entries] = False
-    rows = table.vectors[picks[hidden[picks]]]
+    hidden[np.random.default_rng(0).permutation(candidates)[: min(_PROBES, count // 16)]] = True
     edges = np.where(hidden[graph.edges], np.arange(count, dtype=np.int32)[:, None], graph.edges)
     edges.flags.writeable = False
-    others = np.flatnonzero(~hidden).astype(np.int32)
-    curves = np.array(
-        [
-            _curve(table, Graph(edges, graph.entries), weighing, probes, others)
-            for weighing in weighings
-            for probes in (rows[::2].copy(), rows + np.roll(rows, 1, axis=0))
-        ]
-    )
-    worst_from_here = np.maximum.accumulate(curves[:, 0].max(axis=0)[::-1])[::-1]
-    return np.array([worst_from_here, curves[:, 1].mean(axis=0)])
+    return Graph(edges, graph.entries), hidden
+
+
+def calibrate(table: Table, graph: Graph, spare: Mask, weighings: list[Weighing]) -> Doubles:
+    """Return the worst share of misses and the mean cost at each margin, as a (2, margins) array.
+
+    The probes are `spare` rows, hidden from the graph meanwhile, and sums of two such rows. A sum
+    lies between neighbourhoods as a real question does, and is about as hard as the hardest sets
+    of questions that we have measured. Rows alone would promise too much.
+    """
+    curve = np.tile([[1.0], [math.inf]], len(MARGINS))
+    graph, hidden = _hide(graph, spare)
+    rows, others = table.vectors[hidden], np.flatnonzero(~hidden).astype(np.int32)
+    if len(rows) < _FEWEST_PROBES:
+        return curve
+    sums, center = rows + np.random.default_rng(0).permutation(rows), rows.mean(axis=0)
+    # Queries may be just like rows, so the misses of those count double, as room for luck.
+    kinds = [(rows, 2.0), (sums, 1.0)]
+    if center @ center > 0.25 * rows.var(axis=0).sum():
+        kinds.append((sums - 2 * center, 1.0))  # a query need not share the rows' offset
+    trials = [
+        (_Trial(table, graph, others, weighing, probes), count)
+        for weighing in weighings
+        for probes, count in kinds
+    ]
+    budget = len(others) // ROWS_PER_ESTIMATE
+    results = np.ones((len(trials), 2))
+    for step, margin in enumerate(MARGINS.tolist()):
+        for result, (trial, count) in zip(results, trials, strict=True):
+            if result[0] > _LEAST_MISSES:
+                result[:] = np.multiply(trial.run(margin, budget), (count, 1))
+        curve[:, step:] = [[max(results[:, 0].max(), _LEAST_MISSES)], [results[:, 1].mean()]]
+    curve[0] = np.maximum.accumulate(curve[0, ::-1])[::-1]
+    return curve
 
 
 def choose_margin(curve: Doubles, recall: float) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vecsel.records import Doubles, Floats, Integers
+from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.calibration import MARGINS, Weighing, calibrate
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
@@ -27,7 +27,8 @@ class CalibratedGraph:
     curves: Doubles  # (2, 2, margins): `calibrate` for those, and for local weights
 
 
-def _link(vectors: Floats) -> Graph:
+def _link(vectors: Floats) -> tuple[Graph, Mask]:
+    """Return the graph, and the rows that no copy of theirs is reached through."""
     import faiss  # brings an OpenMP runtime, which searching does without
 
     count, dimension = vectors.shape
@@ -39,9 +40,14 @@ def _link(vectors: Floats) -> Graph:
         640  # with that fanout, as good a graph as the defaults give, a fifth sooner
     )
     index.defer_build = True
-    index.train(np.array([vectors.min(axis=0), vectors.max(axis=0)]))
+    # Where lengths differ, an offset that all rows share makes every edge point at the same few.
+    # Taking it away changes no ranking.
+    sample = vectors[:: -(-count // BATCH_ROWS)]
+    uneven = np.square(sample, dtype=np.float64).sum(axis=1).std() > 0.02 * sample.var(axis=0).sum()
+    center = sample.mean(axis=0) * uneven
+    index.train(np.array([vectors.min(axis=0), vectors.max(axis=0)]) - center)
     for start in range(0, count, BATCH_ROWS):
-        index.add(vectors[start : start + BATCH_ROWS])
+        index.add(vectors[start : start + BATCH_ROWS] - center)
     index.build()
 
     def read(values: object) -> Integers:
@@ -51,26 +57,25 @@ def _link(vectors: Floats) -> Graph:
     edges[:] = read(index.pipnn.graph).reshape(count, DEGREE)
     incoming = np.bincount(edges.ravel() + 1, minlength=count + 1)[1:]
     entries = np.argsort(-incoming, kind="stable")[: min(_ENTRIES, count // 16)].astype(np.int32)
-    if index.pipnn.next_copy.size():
-        # PiPNN leaves the copies of a row out of the graph and chains them. Follow the chain.
-        copies = read(index.pipnn.next_copy)
-        edges[copies >= 0, -1] = copies[copies >= 0]
+    # PiPNN leaves the copies of a row out of the graph and chains them. Follow the chain.
+    copies = read(index.pipnn.next_copy) if index.pipnn.next_copy.size() else np.full(count, -1)
+    edges[copies >= 0, -1] = copies[copies >= 0]
     np.copyto(edges, np.arange(count, dtype=np.int32)[:, None], where=edges < 0)
     edges.flags.writeable = entries.flags.writeable = False
-    return Graph(edges, entries)
+    return Graph(edges, entries), copies < 0
 
 
 def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
     """Call this on a new thread: a thread that used OpenMP before a fork hangs after it."""
-    graph = _link(table.vectors)
+    graph, spare = _link(table.vectors)
     ones, weights = np.ones(len(moments.mean), np.float32), variance_weights(moments.spread)
     codes = make_codes(table, ones, NOT_LOCAL)
     plain = local = calibrate(
-        table, graph, [Weighing(codes, w, NOT_LOCAL) for w in (ones, weights)]
+        table, graph, spare, [Weighing(codes, w, NOT_LOCAL) for w in (ones, weights)]
     )
     if len(table.spreads) and moments.spread.any():
         local_codes = make_codes(table, weights, moments.variance)
-        local = calibrate(table, graph, [Weighing(local_codes, weights, moments.variance)])
+        local = calibrate(table, graph, spare, [Weighing(local_codes, weights, moments.variance)])
     return CalibratedGraph(graph, codes, weights, np.array([plain, local]))
 
 

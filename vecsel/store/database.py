@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from vecsel.errors import FormatError, StorageError, VecselError
+from vecsel.errors import CALLERS_OWN, FormatError, StorageError, VecselError
 
 CATALOGUE = "catalogue.sqlite"
 LOCK = "writer.lock"
@@ -23,12 +23,12 @@ def storage_errors(path: Path | None) -> Iterator[None]:
     """Raise what the system or SQLite reports as an error of ours."""
     try:
         yield
-    except VecselError:
-        raise
-    except (OSError, sqlite3.OperationalError) as error:
-        raise StorageError(f"cannot read or write {path}: {error}") from error
-    except sqlite3.DatabaseError as error:
-        raise FormatError(f"{path} is damaged or is not a vecsel index: {error}") from error
+    except (OSError, sqlite3.DatabaseError) as error:
+        if isinstance(error, VecselError) or CALLERS_OWN in getattr(error, "__notes__", ()):
+            raise
+        if isinstance(error, OSError | sqlite3.OperationalError):
+            raise StorageError(f"cannot read or write {path}: {error}") from error
+        raise FormatError(f"{CATALOGUE} in {path} is damaged or is not ours: {error}") from error
 
 
 @contextlib.contextmanager

@@ -112,6 +112,15 @@ class Draft:
                 return place, place + 1
         return None
 
+    def any_merge(self) -> tuple[int, int] | None:
+        """Return a run of parts that fit into one segment, or else a part with dead rows."""
+        for place, part in enumerate(self.parts):
+            totals = itertools.accumulate(later.passages for later in self.parts[place:])
+            fitting = sum(total <= SEGMENT_ROWS for total in totals)
+            if fitting > 1 or part.alive is not None:
+                return place, place + max(fitting, 1)
+        return None
+
     def finish(self) -> Snapshot:
         parts = tuple(part for part in self.parts if part.passages)
         if self._moments.imprecise:

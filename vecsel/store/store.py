@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vecsel.errors import InputError, ReadOnlyError
@@ -97,18 +97,17 @@ class Store:
         if due and all(part.segment.inline for part in draft.parts[slice(*due)]):
             draft.merge(*due)
 
-    def merge_due(self) -> None:
+    def merge_due(
+        self, choose: Callable[[Draft], tuple[int, int] | None] = Draft.due_merge
+    ) -> None:
         """Inside `writing`, merge whatever has grown enough, or has too many dead rows."""
-        while due := Draft(self.snapshot(), self.files).due_merge():
+        while due := choose(Draft(self.snapshot(), self.files)):
             with self.committing() as draft:
                 draft.merge(*due)
 
     def purge(self) -> None:
         """Inside `writing`, merge everything and leave no trace of what was deleted."""
-        parts = self.snapshot().parts
-        if len(parts) > 1 or any(part.alive is not None for part in parts):
-            with self.committing() as draft:
-                draft.merge(0, len(parts))
+        self.merge_due(Draft.any_merge)
         if self._catalogue is not None:
             with storage_errors(self.folder), self._catalogue.database.mutex:
                 self._catalogue.purge()

@@ -52,6 +52,8 @@ def _runs_on(line: str, following: str, width: int) -> bool:
     word = following.split(None, 1)[0]
     if word[0].islower() or line.endswith(","):
         return True
+    if following.isupper() and not line.isupper() and following[-1].isalpha():
+        return False  # a heading in capitals
     # A wrapped line is nearly full. Scripts with no spaces wrap anywhere, at half the characters.
     wide = ord(line[-1]) >= 0x2E80
     full = len(line) + 1 + (1 if wide else len(word)) > 0.85 * width

@@ -1,0 +1,64 @@
+"""Sentences a second through `Index.add`, beside each back end of sentence-transformers."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import vecsel
+from bench.corpus import corpus_parser
+from bench.harness import MODEL, NO_TELEMETRY, SEED, race, report
+
+
+def _least_cosine(first: np.ndarray, second: np.ndarray) -> float:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return round(float(((first * second).sum(axis=1) / lengths).min()), 5)
+
+
+def main() -> None:
+    parser = corpus_parser(__doc__)
+    parser.add_argument(
+        "--peer-python", required=True, help="a Python with sentence-transformers[onnx,openvino]"
+    )
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--sentences", type=int, default=3000)
+    arguments = parser.parse_args()
+    column = arguments.corpus.table["text"]
+    texts = column.take(
+        np.random.default_rng(SEED).permutation(len(column))[: arguments.sentences]
+    ).to_pylist()
+
+    # The first is the reference.
+    backends = [(sys.executable, "torch", "float32"), (sys.executable, "torch", "bfloat16")]
+    backends += [(arguments.peer_python, backend, "default") for backend in ("onnx", "openvino")]
+    rows, vectors = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "texts.json").write_text(json.dumps(texts))
+        for python, backend, dtype in backends:
+            command = [python, "-m", "bench.encoding_peer", arguments.model, backend, dtype, folder]
+            done = subprocess.run(
+                command, env=os.environ | NO_TELEMETRY, stdout=subprocess.PIPE, check=True
+            )
+            rows.append(
+                {
+                    "method": f"sentence-transformers, {backend} {dtype}",
+                    **json.loads(done.stdout.splitlines()[-1]),
+                }
+            )
+            vectors.append(np.load(Path(folder, "vectors.npy")))
+
+    index = vecsel.Index(model=arguments.model)
+    seconds = race({"add": lambda: index.add(vecsel.Document("all", passages=texts))}, rounds=3)
+    rows.append({"method": "vecsel", "per second": len(texts) / seconds["add"]})
+    vectors.append(index.get("all").vectors)
+    for row, encoded in zip(rows, vectors, strict=True):
+        row["least cosine"] = str(_least_cosine(encoded, vectors[0]))
+    report("encoding", {"model": arguments.model, "sentences": len(texts)}, encoding=rows)
+
+
+if __name__ == "__main__":
+    main()

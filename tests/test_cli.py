@@ -1,0 +1,98 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from conftest import HOTELS
+
+import vecsel
+from vecsel.cli.main import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        if status:
+            assert not out
+            assert err.count("\n") == 1
+            raise RuntimeError(err)
+        return json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+def test_commands_from_parquet_to_hits_and_back(run):
+    assert run("ingest", "h", HOTELS, "--id", "id", "--json")["documents"] == 4
+    assert "by 11 a.m." in run(
+        "search", "h", "-k", 1, "When is check-out?", "--document", "aurelia"
+    )
+    options = (
+        "--where",
+        '{"city": "Rome"}',
+        "--distinct",
+        "--weighting",
+        "local",
+        "--recall",
+        1,
+        "--json",
+    )
+    with vecsel.Index("h") as index:
+        expected = index.search(
+            "pets", where={"city": "Rome"}, distinct=True, weighting="local", recall=1
+        )
+        assert (
+            run("weights", "h", "--document", "tiber", "--json") == index.weights("tiber").tolist()
+        )
+    assert [vecsel.Hit(**hit) for hit in run("search", "h", "pets", *options)] == expected
+    assert run("get", "h", "tiber", "--json")["metadata"]["stars"] == 2
+    assert "no curfew" in run("get", "h", "tiber")
+    assert run("delete", "h", "tiber", "--json") == {"deleted": 1}
+    assert run("optimize", "h", "--json")["deleted_passages"] == 0
+    run("export", "h", "out.parquet")
+    run("ingest", "copy", "out.parquet")
+    assert run("search", "copy", "pets", "--json") == run("search", "h", "pets", "--json")
+    assert "all-MiniLM-L6-v2" in run("info", "copy")
+
+
+def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
+    pq.write_table(
+        pa.table({"id": ["\x1b]0;x"], "text": ["\x1b[2J\x9b\u202e"], "v": [[1.0, 2.0]]}),
+        "v.parquet",
+    )
+    run("ingest", "v", "v.parquet", "--id", "id", "--vector", "v")
+    out = run("search", "v", "--vector", "[1, 1]", "--weighting", "[2, 1]")
+    assert out.splitlines()[1].split() == ["4.0000", r"\x1b]0;x", "0", r"\x1b[2J\x9b\u202e"]
+    run("ingest", "bare", "v.parquet", "--vector", "v", "--no-text", "--metadata")
+    assert (
+        run("search", "bare", "--vector", "[1, 1]", "--json")[0].items()
+        >= {"text": None, "metadata": {}}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["search", "x", "dog"], "no vecsel index"),
+        (["info", "x"], "no vecsel index"),
+        (["delete", "x", "a"], "no vecsel index"),
+        (["optimize", "x"], "no vecsel index"),
+        (["export", "x", "out.parquet"], "no vecsel index"),
+        (["ingest", "x", "absent.parquet"], "absent.parquet"),
+        (["ingest", "x", HOTELS, "--id", "nope"], "no id column 'nope'"),
+        (["ingest", "x", HOTELS, "--split", "word"], "word"),
+        (["search", "x", "dog", "--where", "city=Rome"], "not JSON"),
+        (["search", "x"], "QUERY"),
+        (["frobnicate"], "invalid choice"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_creates_nothing(run, tmp_path, arguments, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(*arguments)
+    assert not list(tmp_path.iterdir())

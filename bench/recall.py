@@ -1,4 +1,4 @@
-"""The recall that the default setting really gives: by queries, weighting, k, filter and deletes."""
+"""The recall that searches really reach: by queries, weighting, k, filter and deletes."""
 
 import shutil
 import tempfile

@@ -1,4 +1,4 @@
-"""A whole `vecsel search` process, beside a sentence-transformers + FAISS script. Caches are warm."""
+"""A whole `vecsel search` process, with warm caches, beside sentence-transformers + FAISS."""
 
 import os
 import subprocess

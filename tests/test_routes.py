@@ -39,7 +39,7 @@ def _unnormalised(vectors, random):
 
 
 def _duplicated(vectors, random):
-    return vectors[random.zipf(1.3, len(vectors)) % 1500]
+    return np.concatenate([vectors[:2500], vectors[random.zipf(1.3, 2 * ROWS) % 2500]])
 
 
 def _far_from_origin(vectors, random):
@@ -62,6 +62,12 @@ def test_awkward_vectors_keep_the_recall(monkeypatch, name, change):
             oracle.search_recall(index, embeddings(200, 100, seed=1), weighting=weighting)
             >= route.recall
         )
+
+
+def test_queries_unlike_the_rows_keep_the_recall(route):
+    index, oracle = filled(embeddings(3 * ROWS, 100))
+    queries = np.random.default_rng(1).normal(size=(400, 100))
+    assert oracle.search_recall(index, queries, weighting="none") >= route.recall
 
 
 def test_scan_keeps_the_recall_on_sparse_vectors():
@@ -144,6 +150,14 @@ def test_results_stay_right_through_adds_replacements_deletes_and_reopening(rout
         np.testing.assert_allclose(index.weights(), oracle.weights(), rtol=1e-6)
         for weighting in ("none", "global", "local"):
             assert oracle.search_recall(index, queries, weighting=weighting) >= route.recall
+
+
+def test_a_later_segment_is_searched_as_well_as_the_first(route):
+    index, oracle = filled(embeddings(3 * ROWS, 100))
+    index.add(later := as_documents(embeddings(ROWS, 100, seed=2), "later"))
+    oracle.add(later)
+    assert index.info()["segments"] == 2
+    assert oracle.search_recall(index, embeddings(200, 100, seed=1)) >= route.recall
 
 
 def test_one_query_gives_what_a_batch_gives(route):
@@ -232,7 +246,7 @@ def test_kernels_are_right_without_avx512(target):
                     index, documents = vecsel.Index(), as_documents(embeddings(4000, dimension))
                     index.add(documents)
                     for weighting in ("global", "local"):
-                        queries = embeddings(100, dimension, seed=1)
+                        queries = embeddings(400, dimension, seed=1)
                         found = Oracle(documents).search_recall(index, queries, weighting=weighting)
                         assert found >= route.recall and route.calls[name], (name, dimension, found)
         from numba.core.registry import cpu_target

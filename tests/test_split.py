@@ -33,7 +33,7 @@ def test_sentences_split_by_the_rules_of_their_language(language, sentences, joi
 @pytest.mark.parametrize("width", [45, 60, 72, 80])
 def test_hard_wrapped_lines_split_as_unwrapped_ones(width, newline):
     sentences = [
-        "Guests of the Grand Hotel Aurelia who arrive from Rome Fiumicino Airport are met by Mr. Rossi.",
+        "Guests of the Grand Hotel Aurelia who arrive from Fiumicino are met by Mr. Rossi.",
         "Rooms are released at midnight unless the Front Desk Manager has been told.",
         "Breakfast starts at 7.",
     ]

@@ -80,7 +80,8 @@ import sys, numpy as np, vecsel
 index = vecsel.Index(sys.argv[1])
 for n in range(int(sys.argv[3])):
     rows = 3000 if n % 7 == 0 else 3
-    index.add([vecsel.Document(f"{sys.argv[2]}{n}{half}", vectors=np.full((rows, 16), n)) for half in "ab"])
+    vectors = np.full((rows, 16), n)
+    index.add([vecsel.Document(f"{sys.argv[2]}{n}{half}", vectors=vectors) for half in "ab"])
     print(n, flush=True)
 """
 

@@ -93,7 +93,8 @@ def _plain(value: Any) -> Any:
 def to_json(value: Any, what: str) -> bytes:
     """Return metadata or a filter as JSON. Dates become ISO 8601 text, and NaN becomes null."""
     try:
-        return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME)
+        # A copy: orjson's own result keeps a buffer of 4 KB, however short it is.
+        return bytes(memoryview(orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME)))
     except TypeError as error:
         raise InputTypeError(
             f"{what} cannot be stored ({error}); use string keys, and strings, numbers, "

@@ -224,7 +224,7 @@ class Index:
         return len(wanted)
 
     def optimize(self) -> None:
-        """Merge all segments, rebuild the graph if need be, and purge deleted text from the files."""
+        """Merge all segments, rebuild graphs if need be, and purge deleted text from the files."""
         with self._store.writing():
             self._store.purge()
             for router in self._current().routers:

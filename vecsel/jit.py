@@ -29,14 +29,14 @@ def _compile(function: Any, **options: bool) -> Any:
 
 def kernel(function: _Function) -> _Function:
     """Compile on first call, cache on disk, and run without the interpreter lock."""
-    users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    numba.config.CACHE_DIR = _kernel_folder()  # type: ignore[attr-defined]
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _kernel_folder()
     try:
         return cast(_Function, _compile(function, cache=True))
     except RuntimeError:  # no folder is writable
         return cast(_Function, _compile(function))
     finally:
-        numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = users_folder
 
 
 def inlined(function: _Function) -> _Function:

@@ -37,11 +37,11 @@ def _values_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _is_vector(kind: pa.DataType) -> bool:
@@ -137,7 +137,8 @@ class Reader:
         kind = _values_type(self.source.schema.field(name).type)
         if not fits(kind) and not types.is_null(kind) and not self._only_null_ids(role, name):
             raise InputTypeError(
-                f"the {role} column {name!r} of {self.source.name} holds {kind}, expected {expected}"
+                f"the {role} column {name!r} of {self.source.name} holds {kind}, "
+                f"expected {expected}"
             )
         return str(name)
 
@@ -150,11 +151,11 @@ class Reader:
 
     def _ids(self, column: pa.Array, first: int) -> list[str]:
         ids: list[Any] = column.to_pylist()
-        for missing in (None, ""):
+        for missing, fault in ((None, "a null"), ("", "an empty")):
             if missing in ids:
                 raise InputError(
-                    f"{self._row(first + ids.index(missing))} has {'a null' if missing is None else 'an empty'} "
-                    f"id in column {self.id!r}; fill it in, or name no id column to have ids generated"
+                    f"{self._row(first + ids.index(missing))} has {fault} id in column "
+                    f"{self.id!r}; fill it in, or name no id column to have ids generated"
                 )
         return ids if _is_text(column.type) else list(map(str, ids))
 

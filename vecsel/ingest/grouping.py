@@ -124,7 +124,8 @@ def _number_repeats(stream: Iterable[Rows]) -> Iterator[Rows]:
     seen: dict[int, int] = {}
     for rows in stream:
         for place, id in enumerate(rows.ids):
-            count = seen[key] = seen.get(key := int(id, 16), 0) + 1
+            key = int(id, 16)
+            count = seen[key] = seen.get(key, 0) + 1
             if count > 1:
                 rows.ids[place] = f"{id}-{count}"
         yield rows
@@ -133,7 +134,7 @@ def _number_repeats(stream: Iterable[Rows]) -> Iterator[Rows]:
 def grouped_rows(
     readers: list[Reader], stream: Iterable[Rows], folder: Path | None
 ) -> Iterator[Rows]:
-    """Regroup the readers' rows so that each piece holds whole documents, in order of appearance."""
+    """Yield the readers' rows as whole documents, in order of first appearance."""
     if readers[0].id is None:
         return _number_repeats(stream)
     numbers = _document_numbers(readers)

@@ -73,8 +73,8 @@ class Ingest:
                     dimension = dimension or rows.vectors.shape[1]
                     if rows.vectors.shape[1] != dimension:
                         raise InputError(
-                            f"row {first} of {reader.source.name} has {rows.vectors.shape[1]} values "
-                            f"in its vector, but the rows before it have {dimension}"
+                            f"row {first} of {reader.source.name} has {rows.vectors.shape[1]} "
+                            f"values in its vector, but the rows before it have {dimension}"
                         )
                 first += len(rows.ids)
                 yield rows

@@ -13,8 +13,8 @@ from vecsel.search.threads import in_chunks
 from vecsel.search.walk import WALK_K, WHOLE, Graph, Limits, make_scratch, walk
 
 ROWS_PER_ESTIMATE = 4  # rows that a scan covers in the time that a walk takes for one estimate
-MARGINS = 40.0 * 1.25 ** np.arange(24)
-_PROBES = 768
+MARGINS = 0.002 * 1.25 ** np.arange(44)
+_PROBES = 512
 _FEWEST_PROBES = 100
 _LEAST_MISSES = 0.003  # a lower share cannot be told from luck with so few probes
 
@@ -43,9 +43,10 @@ class _Trial:
         )
         self._kth = truth.scores[:, -1:]
 
-    def run(self, margin: float, budget: int) -> tuple[float, float]:
+    def run(self, margin: float, budget: int, *, rough: bool) -> tuple[float, float]:
         """Return the share of misses and the mean number of estimates."""
-        job, spent = self._new_job(), np.empty(len(self._kth))
+        job = self._new_job().pick(slice(_FEWEST_PROBES if rough else None))
+        spent = np.empty(len(job.queries))
         limits = Limits(margin, error_allowance(0.99), budget)
 
         def work(part: slice) -> None:
@@ -56,37 +57,46 @@ class _Trial:
 
         in_chunks(len(spent), work)
         # A walk that gives up misses nothing, since a scan takes over.
-        misses = (job.scores < self._kth) & (spent >= 0)[:, None]
+        misses = (job.scores < self._kth[: len(spent)]) & (spent >= 0)[:, None]
         return float(misses.mean()), float(np.abs(spent).mean())
 
 
-def _hide(graph: Graph, spare: Mask) -> tuple[Graph, Mask]:
-    """Return the graph with no way to some spare rows, and those rows."""
-    count, candidates = len(spare), np.setdiff1d(np.flatnonzero(spare), graph.entries)
+def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
+    """Return the graph with no way to some rows, those rows, and a mask with their copies too."""
+    count, firsts = (
+        len(copies),
+        np.setdiff1d(np.arange(len(copies)), [*copies[copies >= 0], *graph.entries]),
+    )
+    picks = chain = np.random.default_rng(0).permutation(firsts)[: min(_PROBES, len(firsts) // 12)]
     hidden = np.zeros(count, bool)
-    hidden[np.random.default_rng(0).permutation(candidates)[: min(_PROBES, count // 16)]] = True
+    while len(chain):
+        hidden[chain] = True
+        chain = copies[chain][copies[chain] >= 0]
     edges = np.where(hidden[graph.edges], np.arange(count, dtype=np.int32)[:, None], graph.edges)
     edges.flags.writeable = False
-    return Graph(edges, graph.entries), hidden
+    return Graph(edges, graph.entries), picks, hidden
 
 
-def calibrate(table: Table, graph: Graph, spare: Mask, weighings: list[Weighing]) -> Doubles:
+def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weighing]) -> Doubles:
     """Return the worst share of misses and the mean cost at each margin, as a (2, margins) array.
 
-    The probes are `spare` rows, hidden from the graph meanwhile, and sums of two such rows. A sum
-    lies between neighbourhoods as a real question does, and is about as hard as the hardest sets
-    of questions that we have measured. Rows alone would promise too much.
+    The probes are rows, hidden from the graph meanwhile, sums of two such rows, and random
+    directions. A sum lies between neighbourhoods as a real question does, and is about as hard as
+    the hardest sets of questions that we have measured. Rows alone would promise too much.
     """
     curve = np.tile([[1.0], [math.inf]], len(MARGINS))
-    graph, hidden = _hide(graph, spare)
-    rows, others = table.vectors[hidden], np.flatnonzero(~hidden).astype(np.int32)
+    graph, picks, hidden = _hide(graph, copies)
+    rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
     if len(rows) < _FEWEST_PROBES:
         return curve
-    sums, center = rows + np.random.default_rng(0).permutation(rows), rows.mean(axis=0)
-    # Queries may be just like rows, so the misses of those count double, as room for luck.
-    kinds = [(rows, 2.0), (sums, 1.0)]
-    if center @ center > 0.25 * rows.var(axis=0).sum():
-        kinds.append((sums - 2 * center, 1.0))  # a query need not share the rows' offset
+    # Misses come from a few unlucky queries, so the hard kind needs many probes.
+    sums = np.concatenate([rows + np.roll(rows, len(rows) // part, axis=0) for part in (3, 4, 5)])
+    directions = np.random.default_rng(0).standard_normal(
+        (len(rows) // 2, rows.shape[1]), np.float32
+    )
+    # Queries may be just like the first and the last kind, so those misses count extra, as room
+    # for luck.
+    kinds = [(rows, 3.0), (sums, 1.0), (directions, 2.0)]
     trials = [
         (_Trial(table, graph, others, weighing, probes), count)
         for weighing in weighings
@@ -97,8 +107,12 @@ def calibrate(table: Table, graph: Graph, spare: Mask, weighings: list[Weighing]
     for step, margin in enumerate(MARGINS.tolist()):
         for result, (trial, count) in zip(results, trials, strict=True):
             if result[0] > _LEAST_MISSES:
-                result[:] = np.multiply(trial.run(margin, budget), (count, 1))
-        curve[:, step:] = [[max(results[:, 0].max(), _LEAST_MISSES)], [results[:, 1].mean()]]
+                result[:] = np.multiply(
+                    trial.run(margin, budget, rough=result[0] > 0.12), (count, 1)
+                )
+        # The cost that picks a route is that of usual queries; odd ones give up by themselves.
+        cost = results[:, 1].reshape(-1, len(kinds))[:, :2].mean()
+        curve[:, step:] = [[max(results[:, 0].max(), _LEAST_MISSES)], [cost]]
     curve[0] = np.maximum.accumulate(curve[0, ::-1])[::-1]
     return curve
 

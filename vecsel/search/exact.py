@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Floats, Integers, Doubles
+from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.heaps import Float, Int, drop_top, offer, row_of, score_of
 from vecsel.search.simd import dot_floats, prefetch
 from vecsel.weights import weigh_locally

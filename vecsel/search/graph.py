@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vecsel.records import Doubles, Floats, Integers, Mask
+from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import MARGINS, Weighing, calibrate
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
@@ -27,8 +27,8 @@ class CalibratedGraph:
     curves: Doubles  # (2, 2, margins): `calibrate` for those, and for local weights
 
 
-def _link(vectors: Floats) -> tuple[Graph, Mask]:
-    """Return the graph, and the rows that no copy of theirs is reached through."""
+def _link(vectors: Floats) -> tuple[Graph, Integers]:
+    """Return the graph, and each row's next exact copy, or -1."""
     import faiss  # brings an OpenMP runtime, which searching does without
 
     count, dimension = vectors.shape
@@ -55,27 +55,29 @@ def _link(vectors: Floats) -> tuple[Graph, Mask]:
 
     edges = aligned_bytes(count * DEGREE * 4).view(np.int32).reshape(count, DEGREE)
     edges[:] = read(index.pipnn.graph).reshape(count, DEGREE)
-    incoming = np.bincount(edges.ravel() + 1, minlength=count + 1)[1:]
-    entries = np.argsort(-incoming, kind="stable")[: min(_ENTRIES, count // 16)].astype(np.int32)
+    linked = np.flatnonzero(edges[:, 0] >= 0) if (edges[:, 0] >= 0).any() else np.array([0])
+    entries = (
+        np.random.default_rng(0).permutation(linked)[: min(_ENTRIES, count // 16)].astype(np.int32)
+    )
     # PiPNN leaves the copies of a row out of the graph and chains them. Follow the chain.
     copies = read(index.pipnn.next_copy) if index.pipnn.next_copy.size() else np.full(count, -1)
     edges[copies >= 0, -1] = copies[copies >= 0]
     np.copyto(edges, np.arange(count, dtype=np.int32)[:, None], where=edges < 0)
     edges.flags.writeable = entries.flags.writeable = False
-    return Graph(edges, entries), copies < 0
+    return Graph(edges, entries), copies
 
 
 def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
     """Call this on a new thread: a thread that used OpenMP before a fork hangs after it."""
-    graph, spare = _link(table.vectors)
+    graph, copies = _link(table.vectors)
     ones, weights = np.ones(len(moments.mean), np.float32), variance_weights(moments.spread)
     codes = make_codes(table, ones, NOT_LOCAL)
     plain = local = calibrate(
-        table, graph, spare, [Weighing(codes, w, NOT_LOCAL) for w in (ones, weights)]
+        table, graph, copies, [Weighing(codes, w, NOT_LOCAL) for w in (ones, weights)]
     )
     if len(table.spreads) and moments.spread.any():
         local_codes = make_codes(table, weights, moments.variance)
-        local = calibrate(table, graph, spare, [Weighing(local_codes, weights, moments.variance)])
+        local = calibrate(table, graph, copies, [Weighing(local_codes, weights, moments.variance)])
     return CalibratedGraph(graph, codes, weights, np.array([plain, local]))
 
 
@@ -109,7 +111,8 @@ def parse_graph(file: ArrayFile, segment: Segment) -> CalibratedGraph | None:
     """Return None unless the file belongs to this segment and is safe for the kernels to follow."""
     arrays = file.arrays
     found = {name: (array.dtype, array.shape) for name, array in arrays.items()}
-    if found != _layout(segment, np.size(arrays.get("entries", 0))):
+    layout = _layout(segment, np.size(arrays.get("entries", 0)))
+    if found != {name: (np.dtype(dtype), shape) for name, (dtype, shape) in layout.items()}:
         return None
     graph = Graph(arrays["edges"], arrays["entries"])
     if arrays["owner"].tolist() != [_LAYOUT_VERSION, segment.file.checksum] or any(

@@ -29,7 +29,7 @@ def _own_weights(weighting: Any, dimension: int | None) -> Floats:
     weights = as_floats(weighting, "weighting").copy()
     if weights.ndim != 1 or len(weights) != (dimension or len(weights)):
         raise InputError(
-            f"got weights of shape {weights.shape}, expected {dimension or 'd'} numbers, one a dimension, "
+            f"got weights of shape {weights.shape}, expected {dimension or 'd'} numbers, "
             'or "global", "local" or "none"'
         )
     check_finite(weights[None], lambda _: "the weighting")
@@ -48,7 +48,10 @@ def check_request(
         raise InputTypeError(f"got k={k!r}, expected a whole number")
     if k < 1:
         raise InputError(f"got k={k}, expected 1 or more")
-    if not (type(recall) is float or isinstance(recall, numbers.Real)) or not 0 < recall <= 1:
+    if (
+        not (type(recall) is float or isinstance(recall, numbers.Real))
+        or not 0 < float(recall) <= 1
+    ):
         raise InputError(f"got recall={recall!r}, expected a number above 0 and at most 1")
     if mode is not None:
         check_choice("mode", mode, ("dense",))

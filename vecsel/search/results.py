@@ -60,7 +60,7 @@ class Results(Sequence[list[Hit]]):
         return f"<Results: {len(self)} queries, up to {self.scores.shape[1]} hits each>"
 
     def to_arrow(self) -> "pa.Table":
-        """Return a hit a row: `query` and `rank`, both from 0, then a hit's fields, metadata as JSON."""
+        """Return a hit a row: `query` and `rank`, from 0, then its fields, metadata as JSON."""
         import pyarrow as pa  # slow to import, and a search does not need it
 
         whole, text = pa.int64(), pa.string()

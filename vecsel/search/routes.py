@@ -77,7 +77,7 @@ class Router:
     def graph(self) -> CalibratedGraph | None:
         if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
             file = self._files.read_graph(self.segment)
-            self._graph = file and parse_graph(file, self.segment)
+            self._graph = parse_graph(file, self.segment) if file else None
             self._graph_damaged = self._graph is None
             self._codes = None if self._graph else self._codes
         return self._graph
@@ -116,7 +116,7 @@ class Router:
         )
 
     def search(self, job: Job, base: int, scope: Scope, recall: float) -> None:
-        """Offer the job this segment's best rows in scope. `base` is the number of its first row."""
+        """Offer the job this segment's best rows in scope. `base` numbers its first row."""
         if recall == 1 or scope.count <= EXACT_ROWS:
             search_exactly(self.table, job, base, scope.rows)
             return

@@ -12,14 +12,15 @@ from vecsel.search.exact import Job, Table, offer_row, rescore
 from vecsel.search.heaps import Float, Int, drop_top, pack, push, row_of, score_of
 from vecsel.search.simd import prefetch
 
-AT_ONCE = 2  # nodes expanded together
+_ZERO: Int = np.int64(0)  # a literal 0 would make Numba compile each helper twice
+_AT_ONCE = 2  # nodes expanded together
 WALK_K = 10  # a walk always looks for this many rows; the very best alone says too little
 WHOLE = np.empty(0, bool)  # the scope that holds every row
 
 
 class Graph(NamedTuple):
     edges: Integers  # (n, degree); a node points at itself where it has no more neighbours
-    entries: Integers  # well-connected nodes to start from
+    entries: Integers  # random nodes to start from
 
 
 class Limits(NamedTuple):
@@ -40,7 +41,7 @@ class Scratch(NamedTuple):
 
 def make_scratch(codes: Codes, graph: Graph, budget: int) -> Scratch:
     """Return working memory for walks of at most this budget."""
-    room = max(len(graph.entries), AT_ONCE * graph.edges.shape[1]) + 1
+    room = max(len(graph.entries), _AT_ONCE * graph.edges.shape[1]) + 1
     return Scratch(
         rounded_queries(codes, 1)[0],
         np.empty(len(graph.edges) // 64 + 1, np.uint64),
@@ -51,18 +52,33 @@ def make_scratch(codes: Codes, graph: Graph, budget: int) -> Scratch:
 
 
 @inlined
-def _floor(kth: Float, estimator: Estimator, margin: Float, expanded: Int) -> Float:
+def _alignment(
+    codes: Codes, graph: Graph, rounded: NDArray[np.int8], estimator: Estimator
+) -> Float:
+    """Return how widely the scores of random rows spread, against uncorrelated dimensions.
+
+    It is high for a query that follows the main directions of the rows, as a passage does.
+    """
+    squares = 0.0
+    for node in graph.entries:
+        squares += (estimate(codes, node, rounded, estimator, 0.0) - estimator.offset) ** 2
+    return np.sqrt(squares / len(graph.entries)) / estimator.deviation
+
+
+@inlined
+def _floor(kth: Float, estimator: Estimator, margin: Float, spent: Int) -> Float:
     """Return the score under which a node is not worth expanding.
 
     The less the k-th score stands out from all scores, the less the graph's neighbourhoods say
-    about where the best rows are, and the further down the walk looks. That is the usual state of
-    a question, as against a passage.
+    about where the best rows are, and the further down the walk looks. The powers here gave the
+    least work for one recall on held-out passages and on several sets of questions.
     """
-    standing = (kth - estimator.offset) / estimator.deviation
+    standing = (kth - estimator.offset) / (10 * estimator.deviation)
     if not standing > 0:
         return np.float32(-np.inf)
-    patience = standing * standing * np.sqrt(np.sqrt(expanded + 1.0))
-    return np.float32(kth - estimator.deviation * margin / patience)
+    depth = margin / (standing**3 * np.sqrt(spent / 4000))
+    # While the k-th score is still climbing, that depth would only fill the heap.
+    return np.float32(kth - estimator.deviation * min(depth, max(2.0, np.sqrt(spent / 200))))
 
 
 @inlined
@@ -90,34 +106,33 @@ def _explore(
 ) -> tuple[Int, Int]:
     """Fill `scratch.found`. Return its size, or -1 on giving up, and the estimates made."""
     estimator = start_estimates(codes, job, query, scratch.rounded)
+    alignment = _alignment(codes, graph, scratch.rounded, estimator)
+    floor = np.float32(estimator.offset + alignment * estimator.deviation)  # the better entries
     seen, frontier = scratch.seen, scratch.frontier
-    # The k-th score from earlier segments counts, if it is as far down the list as ours.
-    known = job.scores[query, -1] if job.scores.shape[1] == len(scores) else np.float32(-np.inf)
     for word in range(len(seen)):
         seen[word] = 0
     for place in range(len(scores)):
         scores[place], rows[place] = -np.inf, -1
     ready, coming = scratch.batches[0], scratch.batches[1]
-    ready_size = _add_unseen(graph.entries, seen, ready, np.int64(0))
-    waiting = found = expanded = spent = np.int64(0)
+    ready_size = _add_unseen(graph.entries, seen, ready, _ZERO)
+    waiting = found = expanded = spent = _ZERO
     while True:
-        floor = _floor(max(known, scores[-1]), estimator, limits.margin, expanded)
         # Choose the next nodes first, so that their codes load while the last ones are estimated.
-        coming_size, before = np.int64(0), expanded
-        while expanded - before < AT_ONCE and waiting > 0 and score_of(frontier[0]) >= floor:
+        coming_size, before = _ZERO, expanded
+        while expanded - before < _AT_ONCE and waiting > 0 and score_of(frontier[0]) >= floor:
             key, node = frontier[0], row_of(frontier[0])
             waiting, expanded = drop_top(frontier, waiting), expanded + 1
             if len(scope) == 0 or scope[node]:
                 found = push(scratch.found, found, key)
             coming_size = _add_unseen(graph.edges[node], seen, coming, coming_size)
         if ready_size == 0 and expanded == before:
-            return (found if max(known, scores[-1]) > -np.inf else -1), spent
+            return (found if scores[-1] > -np.inf else -1), spent
         spent += ready_size
         if spent > limits.budget:
             return -1, spent
         for place in range(min(3, waiting)):
             prefetch(graph.edges, row_of(frontier[place]))
-        kept = np.int64(0)
+        kept = _ZERO
         for place in range(max(ready_size, coming_size)):
             if place < coming_size:
                 prefetch(codes.packed, coming[np.uint64(place)])
@@ -136,6 +151,8 @@ def _explore(
                     error = limits.errors * estimator.error * codes.scales[node]
                     offer_row(table, job.distinct, scores, rows, np.float32(bound - error), 0, node)
         ready, coming, ready_size = coming, ready, coming_size
+        # Not the k-th score of earlier segments: a walk starts far below it, and has to climb.
+        floor = _floor(scores[-1], estimator, limits.margin / alignment, spent)
 
 
 @kernel

@@ -39,7 +39,8 @@ def hash_ids(ids: list[bytes]) -> NDArray[np.uint64]:
 
 def expand_runs(starts: Integers, counts: Integers) -> Integers:
     """Return the rows of consecutive runs, joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    shifts: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return shifts + np.arange(len(shifts))
 
 
 class Segment:
@@ -120,22 +121,28 @@ class Segment:
         """Return a hit for each row, where `base` is the number of the first row here."""
         buffer = self.file.buffer
         passages, documents, record_offsets, ids, text, records = self._hit_offsets
-        hits = []
+        hits, last_document, last_record = [], None, None
+        passages -= 48 * base
         try:
             for row, score in zip(rows, scores, strict=False):
-                row -= base
                 low, high, start, end, record, document = _unpack_passage(
                     buffer, passages + 48 * row
                 )
-                first, id_start, _, _, id_end = _unpack_document(buffer, documents + 24 * document)
-                record_start, record_end = _unpack_pair(buffer, record_offsets + 8 * record)
-                id = buffer[ids + id_start : ids + id_end].decode()
-                metadata = orjson.loads(buffer[records + record_start : records + record_end])
+                if document != last_document:
+                    first, left, _, _, right = _unpack_document(buffer, documents + 24 * document)
+                    id, first, last_document = (
+                        buffer[ids + left : ids + right].decode(),
+                        first + base,
+                        document,
+                    )
+                if record != last_record:
+                    left, right = _unpack_pair(buffer, record_offsets + 8 * record)
+                    json, last_record = buffer[records + left : records + right], record
                 if start < 0:
-                    hits.append(Hit(id, row - first, None, None, None, score, metadata))
+                    passage = start = end = None
                 else:
                     passage = buffer[text + low : text + high].decode()
-                    hits.append(Hit(id, row - first, passage, start, end, score, metadata))
+                hits.append(Hit(id, row - first, passage, start, end, score, orjson.loads(json)))
         except (struct.error, ValueError, OverflowError) as error:
             raise self.file.damaged("a passage cannot be read") from error
         return hits

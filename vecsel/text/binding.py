@@ -15,7 +15,7 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def model_name(model: object) -> str | None:
-    """Return the name to store: a folder by its absolute path, so that it is found from anywhere."""
+    """Return the name to store: a folder by its absolute path, to be found from anywhere."""
     if model is None:
         return None
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
@@ -112,7 +112,7 @@ class ModelBinding:
         if settings.model_record is not None:
             if not _same_model(encoder.record, settings.model_record):
                 raise ModelError(
-                    f"the model {name!r} no longer gives the vectors that it filled this index with; "
+                    f"the model {name!r} no longer gives the vectors that this index holds; "
                     "open the index with a copy of the original model, or build a new one"
                 )
             encoder.record = settings.model_record  # the prompts that the index was built with

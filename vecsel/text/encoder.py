@@ -73,7 +73,7 @@ class Encoder:
             )
             means = np.add.reduceat(sizes * vectors, firsts)
             # Averaging shortens a vector, which would count against long texts in a dot product.
-            vectors = _unit(means) * lengths / np.add.reduceat(sizes, firsts)
+            vectors = (_unit(means) * lengths / np.add.reduceat(sizes, firsts)).astype(np.float32)
         if not np.isfinite(vectors).all():
             raise ModelError(
                 f"the model {self.name!r} gave NaN or infinite values; use another model"
@@ -88,5 +88,5 @@ class Encoder:
 
 
 def _unit(vectors: Floats) -> Floats:
-    lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.maximum(lengths, np.float32(1e-12))
+    unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return unit

@@ -91,7 +91,8 @@ class ReferenceModel:
         except Exception as error:  # a hub, a file system and several libraries each have their own
             cause = str(error).strip().partition("\n")[0]
             raise ModelError(
-                f"cannot load the model {name!r}: {cause} (expected a sentence-transformers name or folder)"
+                f"cannot load the model {name!r}: {cause} "
+                "(expected a sentence-transformers name or folder)"
             ) from error
 
     def _describe(self, name: str) -> Profile:

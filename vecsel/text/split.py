@@ -10,7 +10,12 @@ from vecsel.records import Span, Split
 
 _LINE_BREAKS = "\n\r\v\f\x85\u2028\u2029"
 _LINE = re.compile(f"[^{_LINE_BREAKS}]+")
-_MARKER = r"(?:[-*+•◦▪‣–—]|\(?\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,3}(?:\.\d{1,3})+|\(?[a-zA-Z][.)]|\(?[ivxIVX]{1,5}[.)])"
+# A bullet; "1.", "(a)", "iv." or "2.1)"; or "2.1".
+_MARKER = (
+    r"(?:[-*+•◦▪‣–—]"
+    r"|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]|[ivxIVX]{1,5})[.)]"
+    r"|\d{1,3}(?:\.\d{1,3})+)"
+)
 _ITEM = re.compile(rf"\s*(?:{_MARKER}\s|[•◦▪‣|]|#{{1,6}}\s)")
 _HEADING = re.compile(r"\s*#{1,6}\s")
 _ONLY_MARKER = re.compile(rf"(?:#+\s+)?{_MARKER}")
@@ -57,7 +62,7 @@ def _runs_on(line: str, following: str, width: int) -> bool:
     # A wrapped line is nearly full. Scripts with no spaces wrap anywhere, at half the characters.
     wide = ord(line[-1]) >= 0x2E80
     full = len(line) + 1 + (1 if wide else len(word)) > 0.85 * width
-    return full and _NARROWEST_WRAP <= width * (2 if wide else 1) and len(line) <= _WIDEST_WRAP
+    return full and width * (2 if wide else 1) >= _NARROWEST_WRAP and len(line) <= _WIDEST_WRAP
 
 
 def _sentences(text: str, lines: list[Span], language: str) -> Iterator[Span]:
@@ -107,7 +112,7 @@ def split_text(text: str, split: Split, language: str) -> list[Span]:
 
 
 def cut_evenly(text: str, span: Span, pieces: int) -> list[Span]:
-    """Cut a span into about equal pieces, after a sentence, a clause or a word where one is near."""
+    """Cut a span into about equal pieces, after a sentence, a clause or a word if one is near."""
     start, end = span
     size = (end - start) / pieces
     cuts = [start]

@@ -24,9 +24,12 @@ class Truth:
                 scores[:, ~scope] = -np.inf
             if group > 1:
                 scores = scores.reshape(len(scores), -1, group).max(axis=2)
-            scores.partition(-k, axis=1)
-            kth.append(scores[:, -k].copy())
-        self.kth = np.concatenate(kth)[:, None]
+            # The k-th best of a sample is a floor that leaves little to sort.
+            floors = np.sort(scores[:, ::64], axis=1)[:, -min(k, scores.shape[1] // 64)]
+            for row, floor in zip(scores, floors, strict=True):
+                best = row[row >= floor]
+                kth.append(np.sort(best if len(best) >= k else row)[-k])
+        self.kth = np.array(kth)[:, None]
 
     def recall(self, rows: np.ndarray | vecsel.Results) -> float:
         if isinstance(rows, vecsel.Results):

@@ -41,6 +41,16 @@ def route(request, monkeypatch):
     assert route.calls[route.name], "the test never took its route"
 
 
+@pytest.fixture(autouse=True)
+def _maintenance_never_fails_unseen(caplog):
+    yield
+    assert not [
+        record.message
+        for record in caplog.get_records("call")
+        if record.name == "vecsel" and record.levelname == "WARNING"
+    ]
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "ïndex 索引 #1?.vecsel"

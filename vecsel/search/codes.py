@@ -93,7 +93,7 @@ def make_codes(table: Table, weights: Floats, variance: Doubles) -> Codes:
         return values
 
     sample = Moments.of(weighed(np.arange(0, count, -(-count // _SAMPLE))))
-    steps: Floats = np.sqrt(sample.variance, dtype=np.float64).astype(np.float32)
+    steps = np.array(np.sqrt(sample.variance), np.float32)
     steps = steps.clip(min=max(1e-3 * steps.max(), 1e-18))
     packed = aligned_bytes(count * code_width(dimension)).reshape(count, -1)
     zeros = np.random.default_rng(0).uniform(7, 8, dimension).astype(np.float32)

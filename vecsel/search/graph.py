@@ -51,7 +51,8 @@ def _link(vectors: Floats) -> tuple[Graph, Integers]:
     index.build()
 
     def read(values: object) -> Integers:
-        return np.asarray(faiss.rev_swig_ptr(values.data(), values.size()))  # type: ignore[attr-defined]
+        # A copy, since the memory goes with the FAISS index.
+        return np.array(faiss.rev_swig_ptr(values.data(), values.size()))  # type: ignore[attr-defined]
 
     edges = aligned_bytes(count * DEGREE * 4).view(np.int32).reshape(count, DEGREE)
     edges[:] = read(index.pipnn.graph).reshape(count, DEGREE)

@@ -70,7 +70,7 @@ def test_what_get_returns_can_be_added_again(small):
 
 
 def test_rows_of_an_array_get_ids_of_their_own(index):
-    ids = index.add(EYE) + index.add(EYE)
+    ids = index.add(EYE) + index.add(EYE.tolist())
     assert len(set(ids)) == len(index) == 8
     assert index.get(ids[6]).vectors.tolist() == EYE[2:3].tolist()
 

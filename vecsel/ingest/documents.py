@@ -98,6 +98,17 @@ def _entry(document: Document, assembler: Assembler) -> Entry:
     return entry
 
 
+def _is_matrix(documents: Any) -> bool:
+    """Tell an array, or a list or column of vectors, from documents and strings."""
+    if hasattr(documents, "__array__"):
+        documents = np.asarray(documents)
+        if documents.dtype.kind not in "OUT":
+            return True
+    elif not isinstance(documents, list | tuple):
+        return False
+    return len(documents) > 0 and isinstance(documents[0], list | tuple | np.ndarray)
+
+
 def _callers(documents: Iterable[Any]) -> Iterator[Any]:
     try:
         yield from documents
@@ -110,7 +121,7 @@ def document_entries(documents: Any, assembler: Assembler, ids: dict[str, None])
     """Yield an entry for each document, and collect the ids in `ids`."""
     if hasattr(documents, "columns"):
         raise InputTypeError("add() does not take a table; use ingest() and name its columns")
-    if hasattr(documents, "__array__") and np.asarray(documents).dtype.kind not in "OUT":
+    if _is_matrix(documents):
         vectors, prefix = _matrix(documents, "the vectors"), uuid.uuid4().hex[:20]
         for row in range(len(vectors)):
             ids[id := f"{prefix}-{row}"] = None

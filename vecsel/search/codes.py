@@ -96,7 +96,7 @@ def make_codes(table: Table, weights: Floats, variance: Doubles) -> Codes:
     steps = np.array(np.sqrt(sample.variance), np.float32)
     steps = steps.clip(min=max(1e-3 * steps.max(), 1e-18))
     packed = aligned_bytes(count * code_width(dimension)).reshape(count, -1)
-    zeros = np.random.default_rng(0).uniform(7, 8, dimension).astype(np.float32)
+    zeros = np.random.default_rng(0).uniform(7, 8, len(steps)).astype(np.float32)
     center = sample.mean.astype(np.float32)
     codes = Codes(packed, np.empty(count, np.float32), center, steps, zeros)
     for start in range(0, count, 256):

@@ -62,7 +62,7 @@ def quietly() -> Iterator[None]:
 
 
 def _load(name: str, device: str) -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
     import torch
     from sentence_transformers import SentenceTransformer

@@ -1,0 +1,29 @@
+"""The examples in the README and the docs run as written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from vecsel.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", "docs/search.md", "docs/ingest.md", "docs/text.md", "docs/cli.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "indexes" / "hotels", tmp_path / "indexes" / "hotels")
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    names = {}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for command in re.findall(r"^vecsel (.*?)(?: &&)?$", code, re.MULTILINE):
+            assert main(shlex.split(command)) == 0
+    if page == "README.md":
+        assert "chargers for electric cars" in capsys.readouterr().out

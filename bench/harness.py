@@ -26,6 +26,8 @@ _PACKAGES = {
     "faiss-cpu",
     "rabitqlib",
     "zvec",
+    "bm25s",
+    "tantivy",
     "numba",
     "numpy",
     "openvino",
@@ -42,14 +44,16 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def race(works: Mapping[Any, Callable[[], Any]], rounds: int = 7) -> dict[Any, float]:
+def race(
+    works: Mapping[Any, Callable[[], Any]], rounds: int = 7, *, warm: bool = True
+) -> dict[Any, float]:
     """Return each work's median seconds. They take turns, so that a noisy minute hits all alike."""
     seconds: dict[Any, list[float]] = {name: [] for name in works}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm):
         for name, work in works.items():
             time.sleep(0.05)  # let the last library's threads stop spinning
             seconds[name].append(timed(work)[0])
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return {name: statistics.median(times[warm:]) for name, times in seconds.items()}
 
 
 def _processor() -> str:

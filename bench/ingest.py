@@ -37,6 +37,7 @@ def _ingest(parquet: Path, id: str | None) -> Row:
     return {
         "documents": counts.documents,
         "rows a second": counts.rows / counts.seconds,
+        "with keywords": counts.rows / (counts.seconds + counts.maintenance_seconds),
         "peak, MB": max(samples) / 1e6,
     }
 

@@ -62,6 +62,14 @@ def index(request, path):
         yield index
 
 
+@pytest.fixture(scope="session")
+def hotels():
+    """The example corpus. Tests only read it."""
+    index = vecsel.Index()
+    index.ingest(HOTELS, id="id")
+    return index
+
+
 def run_python(code, *arguments, **options):
     """Run code in a fresh process, and return what it prints."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pyarrow as pa
@@ -61,6 +62,25 @@ def test_commands_from_parquet_to_hits_and_back(run):
     assert "all-MiniLM-L6-v2" in run("info", "copy")
 
 
+def test_commands_ask_explain_and_evaluate(run, tmp_path):
+    run("ingest", "h", HOTELS, "--id", "id")
+    question = ("h", "When is check-out?", "--document", "aurelia")
+    assert "by 11 a.m." in run("ask", *question).splitlines()[0]
+    assert "(uncertain)" in run("ask", "h", "Who wrote Hamlet?", "--reranker", "none")
+    assert run("ask", "h", "pets", "--where", '{"city": "Atlantis"}', "--json") is None
+    with vecsel.Index("h") as index:
+        answer = index.ask(question[1], document="aurelia")
+        crowding = index.explain(question[1], document="aurelia").crowding
+    assert run("ask", *question, "--json") == dataclasses.asdict(answer)
+    assert run("explain", *question, "--json")["views"]["none"]["crowding"] == crowding
+    assert "weighting local" in run("explain", *question, "--plot", "why.png")
+    assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
+    assert run("search", "h", "zebra", "--mode", "keyword") == "no passages found\n"
+    labels = HOTELS.with_name("questions.parquet")
+    assert run("eval", "h", labels, "--json")["methods"][-1]["top1"]["value"] >= 0.7
+    assert "nDCG@10" in run("eval", "h", labels, "--no-ask")
+
+
 def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
     pq.write_table(
         pa.table({"id": ["\x1b]0;x"], "text": ["\x1b[2J\x9b\u202e"], "v": [[1.0, 2.0]]}),
@@ -80,6 +100,9 @@ def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
     ("arguments", "message"),
     [
         (["search", "x", "dog"], "no vecsel index"),
+        (["ask", "x", "dog"], "no vecsel index"),
+        (["explain", "x", "dog"], "no vecsel index"),
+        (["eval", "x", HOTELS], "no vecsel index"),
         (["info", "x"], "no vecsel index"),
         (["delete", "x", "a"], "no vecsel index"),
         (["optimize", "x"], "no vecsel index"),

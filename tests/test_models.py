@@ -44,7 +44,9 @@ def assert_matches(index, model, *, query_prompt="", passage_prompt="", normaliz
     query = encode("Is there a sauna?", query_prompt)
     scores = [
         hit.score
-        for hit in sorted(index.search("Is there a sauna?", 99), key=lambda hit: hit.passage)
+        for hit in sorted(
+            index.search("Is there a sauna?", 99, mode="dense"), key=lambda hit: hit.passage
+        )
     ]
     np.testing.assert_allclose(
         scores, ours @ query, atol=0.004 * np.linalg.norm(query) * lengths[0].max()

@@ -1,5 +1,7 @@
 """Variance-weighted sentence search."""
 
+from vecsel.answers.evaluate import Evaluation
+from vecsel.answers.explain import Explanation
 from vecsel.errors import (
     FormatError,
     InputError,
@@ -12,12 +14,15 @@ from vecsel.errors import (
     VecselError,
 )
 from vecsel.index import Index
-from vecsel.records import Document, Hit, IngestCounts
+from vecsel.records import Answer, Document, Hit, IngestCounts
 from vecsel.search.results import Results
 
 __version__ = "0.1.0"
 __all__ = [
+    "Answer",
     "Document",
+    "Evaluation",
+    "Explanation",
     "FormatError",
     "Hit",
     "Index",

@@ -3,8 +3,10 @@
 import datetime
 import decimal
 import numbers
+import os
 import uuid
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,12 @@ LARGEST_VALUE = 1e15  # products of two such values still add up within float32
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"got {name}={value!r}, expected one of {', '.join(map(repr, choices))}")
+
+
+def check_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputTypeError(f"got the path {path!r}, expected a non-empty string or a Path")
+    return Path(path).expanduser().absolute()
 
 
 def check_id(id: object) -> str:

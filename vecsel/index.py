@@ -7,19 +7,34 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vecsel.checks import check_choice, check_id, check_text
-from vecsel.errors import InputError, InputTypeError
+from vecsel.answers.ask import Shortlist, answer, ask_request
+from vecsel.answers.evaluate import Evaluation, evaluate
+from vecsel.answers.explain import Explanation, explain
+from vecsel.checks import check_choice, check_id, check_path, check_text
+from vecsel.errors import InputError
 from vecsel.ingest.assemble import Assembler
 from vecsel.ingest.documents import document_entries, stored_document
 from vecsel.progress import progress_bar
-from vecsel.records import Document, Floats, Hit, Id, IngestCounts, Split, Weighting, Where
-from vecsel.search.request import Request, check_request, check_vectors
+from vecsel.queries import read_queries
+from vecsel.records import (
+    Answer,
+    Document,
+    Floats,
+    Hit,
+    Id,
+    IngestCounts,
+    Mode,
+    Split,
+    Weighting,
+    Where,
+)
+from vecsel.search.modes import find
+from vecsel.search.request import check_request
 from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
 from vecsel.store.catalogue import FORMAT_VERSION
@@ -31,12 +46,6 @@ from vecsel.text.binding import ModelBinding, model_name
 
 _SPLITS = get_args(Split)
 _log = logging.getLogger("vecsel")
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise InputTypeError(f"got the path {path!r}, expected a non-empty string or a Path")
-    return Path(path).expanduser().absolute()
 
 
 def _listed(values: Any) -> list[Any]:
@@ -70,7 +79,7 @@ class Index:
             ):
                 raise InputError(f'got language={language!r}, expected a code such as "en" or "tr"')
             language = re.split("[-_]", language)[0].lower()
-        self.path = None if path is None else _path(path)
+        self.path = None if path is None else check_path(path)
         self._language = language
         self._model = ModelBinding(model_name(model), device)
         self._store = Store(
@@ -133,18 +142,19 @@ class Index:
     def _maintain(self) -> None:
         try:
             self._store.merge_due()
-            self._build_graphs()
+            self._build_caches()
         except Exception as error:
             # The write has been committed, so it must not be reported as failed.
             _log.warning(
                 "the write is stored, but searches may be slower until a later one: %s", error
             )
 
-    def _build_graphs(self) -> None:
+    def _build_caches(self) -> None:
         searcher = self._current()
         for router in searcher.routers:
-            if router.needs_graph:
-                with storage_errors(self.path):
+            with storage_errors(self.path):
+                router.lexicon.store()
+                if router.needs_graph:
                     router.build_graph(searcher.snapshot.moments)
 
     def _assembler(self, draft: Draft, split: Split) -> Assembler:
@@ -229,26 +239,7 @@ class Index:
             self._store.purge()
             for router in self._current().routers:
                 router.graph()  # loading is what finds a damaged one
-            self._build_graphs()
-
-    def _queries(self, queries: Any, searcher: Searcher, request: Request, *, many: bool) -> Floats:
-        settings = searcher.snapshot.settings
-        if many and not (hasattr(queries, "shape") and np.asarray(queries).dtype.kind not in "OUT"):
-            if isinstance(queries, str) or not isinstance(queries, Iterable):
-                raise InputTypeError(
-                    "search_many() takes a list of texts or vectors; for one use search()"
-                )
-            queries = list(queries)
-            if not queries:
-                return np.empty((0, settings.dimension or 0), np.float32)
-        texts = queries if many else [queries]
-        if isinstance(texts, list) and isinstance(texts[0], str):
-            for number, text in enumerate(texts):
-                check_text(text, f"query {number}" if many else "the query")
-            if settings.dimension is None:  # nothing was ever added, so no model is needed
-                return np.empty((len(texts), 0), np.float32)
-            queries = self._model.for_reading(settings).encode_queries(texts)
-        return check_vectors(queries, settings, request, many=many)
+            self._build_caches()
 
     def search(
         self,
@@ -258,25 +249,23 @@ class Index:
         document: Id | None = None,
         where: Where | None = None,
         weighting: Weighting = None,
-        mode: Literal["dense"] | None = None,
+        mode: Mode | None = None,
         distinct: bool = False,
         recall: float = 0.99,
     ) -> list[Hit]:
         """Return the k best passages for a text or a vector; fewer only when fewer are in scope.
 
         `document` and `where` narrow the scope. `weighting` is "global", "local", "none" or d
-        weights. `distinct` gives each document's best passage only. `recall` is the mean share of
-        the true top k that must be found, and 1.0 is exact.
+        weights. `mode` is "hybrid" for a text unless it is "dense" or "keyword", which returns only
+        passages that match. `distinct` gives each document's best passage only. `recall` is the
+        mean share of the true top k that must be found, and 1.0 is exact.
         """
         searcher = self._current()
         snapshot = searcher.snapshot
         request = check_request(snapshot, k, where, weighting, mode, distinct, recall)
         location = None if document is None else snapshot.locate(check_id(document))
-        queries = self._queries(query, searcher, request, many=False)
-        if location is None:
-            scores, rows = searcher.everywhere(queries, request)
-        else:
-            scores, rows = searcher.in_document(queries, request, location)
+        queries = read_queries(query, snapshot.settings, request, self._model, many=False)
+        scores, rows = find(searcher, queries, request, location)
         return searcher.row_map.hits(rows.tolist()[0], scores.tolist()[0])
 
     def search_many(
@@ -287,7 +276,7 @@ class Index:
         document: Id | Iterable[Id] | None = None,
         where: Where | None = None,
         weighting: Weighting = None,
-        mode: Literal["dense"] | None = None,
+        mode: Mode | None = None,
         distinct: bool = False,
         recall: float = 0.99,
     ) -> Results:
@@ -297,18 +286,89 @@ class Index:
         request = check_request(snapshot, k, where, weighting, mode, distinct, recall)
         ids = [] if document is None else _listed(document)
         locations = [snapshot.locate(check_id(id)) for id in ids]
-        vectors = self._queries(queries, searcher, request, many=True)
-        if document is None:
-            found = searcher.everywhere(vectors, request)
-        elif ids and ids[0] is document:
-            found = searcher.in_document(vectors, request, locations[0])
-        elif len(ids) == len(vectors):
-            found = searcher.in_documents(vectors, request, locations)
+        checked = read_queries(queries, snapshot.settings, request, self._model, many=True)
+        if document is None or (ids and ids[0] is document):
+            found = find(searcher, checked, request, locations[0] if ids else None)
+        elif len(ids) == len(checked.vectors):
+            found = find(searcher, checked, request, locations)
         else:
             raise InputError(
-                f"got {len(ids)} documents for {len(vectors)} queries; give one id, or one a query"
+                f"got {len(ids)} documents for {len(checked.vectors)} queries; "
+                "give one id, or one a query"
             )
         return Results(searcher.row_map, *found)
+
+    def ask(
+        self,
+        question: str,
+        *,
+        document: Id | None = None,
+        where: Where | None = None,
+        reranker: str | os.PathLike[str] | None = "auto",
+    ) -> Answer | None:
+        """Return the best passage for a question, with a confidence; None if the scope is empty.
+
+        `reranker` is a cross-encoder's name or folder, None, or "auto" for the language's own.
+        """
+        searcher = self._current()
+        snapshot, settings = searcher.snapshot, searcher.snapshot.settings
+        request = ask_request(snapshot, where)
+        location = None if document is None else snapshot.locate(check_id(document))
+        check_text(question, "the question")
+        _, vector = read_queries(question, settings, request, self._model, many=False)
+        shortlist = Shortlist(searcher, request, location, question, vector)
+        if not shortlist.hits:
+            return None
+        return answer(shortlist, self._model.reranker(reranker, settings.language))
+
+    def explain(
+        self,
+        query: str | ArrayLike,
+        k: int = 5,
+        *,
+        document: Id | None = None,
+        where: Where | None = None,
+    ) -> Explanation:
+        """Return the k best passages by dense score under each weighting, and what moved them."""
+        searcher = self._current()
+        snapshot = searcher.snapshot
+        request = check_request(snapshot, k, where, None, "dense", False, 0.99)
+        location = None if document is None else snapshot.locate(check_id(document))
+        texts, vector = read_queries(query, snapshot.settings, request, self._model, many=False)
+        return explain(searcher, request, location, texts[0] if texts else None, vector)
+
+    def evaluate(
+        self,
+        questions: Any,
+        *,
+        text: str | None = None,
+        answers: str | None = None,
+        document: str | None = None,
+        grades: str | None = None,
+        match: str | None = None,
+        ask: bool = True,
+        reranker: str | os.PathLike[str] | None = "auto",
+    ) -> Evaluation:
+        """Measure each mode and weighting, and `ask`, on labelled questions.
+
+        `questions` is a source as for `ingest`, or a list of dictionaries; the next four arguments
+        name its columns. `match` says what an answer is: "document" for an id, "text" for words
+        that the right passage holds, or else a metadata field. By default the answers decide.
+        """
+        from vecsel.answers.labels import Judge, read_questions  # imports Arrow
+
+        searcher = self._current()
+        settings = searcher.snapshot.settings
+        labelled, skipped = read_questions(
+            questions, text=text, answers=answers, document=document, grades=grades
+        )
+        judge, encoder = (
+            Judge(searcher.snapshot, labelled, match),
+            self._model.for_reading(settings),
+        )
+        chosen = self._model.reranker(reranker, settings.language) if ask else None
+        methods = evaluate(searcher, labelled, judge, encoder, chosen, ask=ask)
+        return Evaluation(len(labelled), skipped, judge.match, methods)
 
     def get(self, id: Id) -> Document:
         """Return a document with its text, passages, vectors and metadata."""
@@ -331,7 +391,7 @@ class Index:
         """Write one parquet file, from which `ingest` makes an index with the same results."""
         from vecsel.ingest.export import write_parquet  # imports Arrow
 
-        target, snapshot = _path(path), self._store.snapshot()
+        target, snapshot = check_path(path), self._store.snapshot()
         if self.path is not None and target.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{target} is inside the index's own folder; export to another place")
         with storage_errors(target):

@@ -10,7 +10,7 @@ _DELAY = 2.0  # seconds
 
 
 def progress_bar(label: str, total: int | None, unit: str, layout: str | None = None) -> Any:
-    from tqdm import tqdm  # slow to import, and a search never needs it
+    from tqdm import tqdm  # slow to import, and most searches do without it
 
     class Bar(tqdm):  # type: ignore[type-arg]
         monitor_interval = 0  # no watcher thread

@@ -15,8 +15,11 @@ Mask = NDArray[np.bool_]
 Id = str | int
 Span = tuple[int, int]
 Split = Literal["sentence", "paragraph", "none"]
+Mode = Literal["dense", "keyword", "hybrid"]
 Weighting = Literal["global", "local", "none"] | ArrayLike | None
 Where = Mapping[str, Any]
+
+WEIGHTINGS = ("none", "local", "global")
 
 
 @dataclass(eq=False)
@@ -48,6 +51,21 @@ class Hit:
     end: int | None
     score: float
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The best passage for a question. `context` is its paragraph.
+
+    `confidence` estimates the chance that the passage answers the question, and `uncertain` says
+    that it is too low to rely on. `alternatives` are the next best passages.
+    """
+
+    hit: Hit
+    context: str | None
+    confidence: float
+    uncertain: bool
+    alternatives: list[Hit]
 
 
 @dataclass(frozen=True)

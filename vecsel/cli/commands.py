@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from vecsel.cli.output import print_fields, print_hits, print_json
+from vecsel.cli.output import (
+    print_answer,
+    print_evaluation,
+    print_explanation,
+    print_fields,
+    print_hits,
+    print_json,
+)
 from vecsel.errors import InputError
 from vecsel.index import Index
 
@@ -20,6 +27,10 @@ def _existing(arguments: Namespace) -> Index:
     """Open an index for writing, but never create one."""
     Index(arguments.index, readonly=True).close()
     return Index(arguments.index)
+
+
+def _querying(arguments: Namespace) -> Index:
+    return Index(arguments.index, model=arguments.model, device=arguments.device, readonly=True)
 
 
 def ingest(arguments: Namespace) -> None:
@@ -42,9 +53,7 @@ def ingest(arguments: Namespace) -> None:
 def search(arguments: Namespace) -> None:
     if (arguments.query is None) == (arguments.vector is None):
         raise InputError("give either a QUERY or --vector")
-    with Index(
-        arguments.index, model=arguments.model, device=arguments.device, readonly=True
-    ) as index:
+    with _querying(arguments) as index:
         hits = index.search(
             arguments.vector if arguments.query is None else arguments.query,
             arguments.k,
@@ -59,6 +68,52 @@ def search(arguments: Namespace) -> None:
         print_json(list(map(dataclasses.asdict, hits)))
     else:
         print_hits(hits)
+
+
+def ask(arguments: Namespace) -> None:
+    with _querying(arguments) as index:
+        answer = index.ask(
+            arguments.question,
+            document=arguments.document,
+            where=arguments.where,
+            reranker=arguments.reranker,
+        )
+    if arguments.json:
+        print_json(answer and dataclasses.asdict(answer))
+    else:
+        print_answer(answer)
+
+
+def explain(arguments: Namespace) -> None:
+    with _querying(arguments) as index:
+        explanation = index.explain(
+            arguments.query, arguments.k, document=arguments.document, where=arguments.where
+        )
+    if arguments.plot is not None:
+        explanation.plot(arguments.plot)
+    if arguments.json:
+        views = {name: dataclasses.asdict(view) for name, view in explanation.views.items()}
+        print_json({"query": explanation.query, "agree": explanation.agree, "views": views})
+    else:
+        print_explanation(explanation)
+
+
+def eval_(arguments: Namespace) -> None:
+    with _querying(arguments) as index:
+        evaluation = index.evaluate(
+            arguments.sources,
+            text=arguments.text,
+            answers=arguments.answers,
+            document=arguments.document,
+            grades=arguments.grades,
+            match=arguments.match,
+            ask=not arguments.no_ask,
+            reranker=arguments.reranker,
+        )
+    if arguments.json:
+        print_json(dataclasses.asdict(evaluation))
+    else:
+        print_evaluation(evaluation)
 
 
 def get(arguments: Namespace) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NoReturn, get_args
 
 from vecsel import __version__
 from vecsel.cli import commands
-from vecsel.cli.output import one_line
 from vecsel.errors import VecselError
-from vecsel.records import Split
+from vecsel.escaping import one_line
+from vecsel.records import Mode, Split
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,6 +30,20 @@ def _weighting(text: str) -> Any:
     return _json(text) if text.startswith("[") else text
 
 
+def _reranker(text: str) -> str | None:
+    return None if text.lower() == "none" else text
+
+
+def _scope_options(option: Any) -> None:
+    option("--document", metavar="ID", help="only this document")
+    option("--where", metavar="JSON", type=_json, help='a filter, such as \'{"city": "Rome"}\'')
+
+
+def _reranker_option(option: Any) -> None:
+    summary = "a cross-encoder's name or folder, or none (default: the language's, if it has one)"
+    option("--reranker", metavar="NAME", type=_reranker, default="auto", help=summary)
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="vecsel", description="Variance-weighted sentence search.")
     parser.add_argument("--version", action="version", version=f"vecsel {__version__}")
@@ -38,7 +52,9 @@ def _parser() -> _Parser:
     def command(
         run: Callable[[argparse.Namespace], None], summary: str, *, encodes: bool = False
     ) -> Any:
-        subparser = subparsers.add_parser(run.__name__, help=summary, description=summary)
+        subparser = subparsers.add_parser(
+            run.__name__.rstrip("_"), help=summary, description=summary
+        )
         subparser.set_defaults(run=run)
         option = subparser.add_argument
         option("index", metavar="INDEX", help="the index's folder")
@@ -72,12 +88,32 @@ def _parser() -> _Parser:
     option("query", metavar="QUERY", help="the text to search for").required = False
     option("--vector", metavar="JSON", type=_json, help="search by this vector instead")
     option("-k", "--k", type=int, default=10, help="how many hits (default: 10)")
-    option("--document", metavar="ID", help="search one document")
-    option("--where", metavar="JSON", type=_json, help='a filter, such as \'{"city": "Rome"}\'')
+    _scope_options(option)
     option("--weighting", type=_weighting, help="global, local, none, or a JSON list of weights")
-    option("--mode", help="dense")
+    option("--mode", choices=get_args(Mode), help="default: hybrid for text")
     option("--distinct", action="store_true", help="only the best passage of each document")
     option("--recall", type=float, default=0.99, help="1 is exact (default: 0.99)")
+
+    option = command(commands.ask, "answer a question, with a confidence", encodes=True)
+    option("question", metavar="QUESTION")
+    _scope_options(option)
+    _reranker_option(option)
+
+    option = command(commands.explain, "show what each weighting picks, and why", encodes=True)
+    option("query", metavar="QUERY")
+    option("-k", "--k", type=int, default=5, help="how many hits for each (default: 5)")
+    _scope_options(option)
+    option("--plot", metavar="FILE", help="also draw it, as .png, .svg or .pdf")
+
+    option = command(commands.eval_, "measure each method on labelled questions", encodes=True)
+    option("sources", metavar="QUESTIONS", nargs="+", help="a parquet file, a folder or a glob")
+    option("--text", metavar="COLUMN", help="questions (default: text, question or query)")
+    option("--answers", metavar="COLUMN", help="default: answers, answer or answer_text")
+    option("--document", metavar="COLUMN", help="default: doc_id, document_id or document")
+    option("--grades", metavar="COLUMN", help="the answers' grades (default: grades)")
+    option("--match", help="what an answer is: document, text or a metadata field")
+    option("--no-ask", action="store_true", help="leave out ask, which takes most of the time")
+    _reranker_option(option)
 
     command(commands.get, "show a document")("id", metavar="ID")
     command(commands.weights, "show the global weights")(

@@ -3,23 +3,13 @@
 import json
 import shutil
 import textwrap
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from vecsel.records import Hit
-
-_BIDI_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def one_line(text: str) -> str:
-    """Return text on one line, with anything that a terminal would obey spelled out."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cs") or character in _BIDI_OVERRIDES
-        else character
-        for character in " ".join(text.split())
-    )
+from vecsel.answers.evaluate import Evaluation, Measure
+from vecsel.answers.explain import Explanation
+from vecsel.escaping import one_line
+from vecsel.records import Answer, Hit
 
 
 def print_json(value: Any) -> None:
@@ -40,7 +30,7 @@ def print_fields(fields: Mapping[str, Any]) -> None:
 
 def print_hits(hits: list[Hit]) -> None:
     if not hits:
-        print("no passages in scope")
+        print("no passages found")
         return
     rows = [("score", "document", "passage", "text")] + [
         (f"{hit.score:.4f}", one_line(hit.document_id), str(hit.passage), one_line(hit.text or "-"))
@@ -52,3 +42,67 @@ def print_hits(hits: list[Hit]) -> None:
         head = f"{score:>{widths[0]}}  {document:{widths[1]}}  {passage:>{widths[2]}}  "
         lines = textwrap.wrap(text, max(columns - len(head), 30)) if columns else [text]
         print(head + ("\n" + " " * len(head)).join(lines))
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_answer(answer: Answer | None) -> None:
+    if answer is None:
+        print("no passages in scope")
+        return
+    hit, doubt = answer.hit, " (uncertain)" if answer.uncertain else ""
+    fields = {
+        "answer": hit.text,
+        "from": f"{hit.document_id}, passage {hit.passage}",
+        "confidence": f"{answer.confidence:.2f}{doubt}",
+    }
+    print_fields(fields | ({} if answer.context == hit.text else {"context": answer.context}))
+    if answer.alternatives:
+        print("\nalternatives")
+        print_hits(answer.alternatives)
+
+
+def print_explanation(explanation: Explanation) -> None:
+    for name, view in explanation.views.items():
+        print(f"weighting {name}, crowding {view.crowding:.1f}")
+        print_hits(view.hits)
+        if view.rival and view.dimensions:
+            rival = f"{one_line(view.rival.document_id)}, passage {view.rival.passage}"
+            print(f"dimensions that moved the best against {rival}:")
+            rows = [
+                (str(one.dimension), f"{one.weight:.2f}", f"{one.shift:+.4f}")
+                for one in view.dimensions
+            ]
+            _print_table([("dimension", "weight", "shift"), *rows])
+        print()
+    print(f"the weightings {'agree' if explanation.agree else 'disagree'} on the best passage")
+
+
+def _measure(measure: Measure | None, *, baseline: bool) -> str:
+    if measure is None:
+        return "-"
+    if baseline or measure.interval is None:
+        return f"{measure.value:.3f}"
+    low, high = measure.interval
+    return f"{measure.value:.3f} [{low:+.3f}, {high:+.3f}]" + ("*" if low * high > 0 else "")
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    rows = [
+        (
+            row.mode,
+            row.weighting or "-",
+            *(_measure(one, baseline=not place) for one in (row.top1, row.mrr, row.ndcg)),
+        )
+        for place, row in enumerate(evaluation.methods)
+    ]
+    _print_table([("mode", "weighting", "top-1", "MRR@10", "nDCG@10"), *rows])
+    print(
+        f"\n{evaluation.questions:,} questions, {evaluation.skipped:,} rows skipped; "
+        f"answers matched by {one_line(evaluation.match)}\n"
+        "[ ]: 95% interval of the gain over the first row; *: it excludes 0"
+    )

@@ -75,6 +75,20 @@ def exported_settings(source: Source) -> Settings | None:
         raise InputError(f"{source.name} is a vecsel export with damaged settings") from error
 
 
+def find_column(source: Source, role: str, name: object, way_out: str = "") -> str:
+    """Return a column's own name, given it in any letter case."""
+    if not isinstance(name, str):
+        raise InputTypeError(f"got {role}={name!r}, expected the name of a column")
+    names: list[str] = source.schema.names
+    alike = [other for other in names if other.strip().casefold() == name.casefold()]
+    if name not in names and len(alike) != 1:
+        raise InputError(
+            f"{source.name} has no {role} column {name!r}; "
+            f"its columns are {', '.join(map(repr, names))}{way_out}"
+        )
+    return name if name in names else alike[0]
+
+
 class Reader:
     """Finds and checks the named columns in one source, before any row is read."""
 
@@ -122,25 +136,15 @@ class Reader:
     def _column(self, role: str, name: object, fits: Any, expected: str) -> str | None:
         if name is None:
             return None
-        if not isinstance(name, str):
-            raise InputTypeError(f"got {role}={name!r}, expected the name of a column")
-        alike = [other for other in self._names if other.strip().casefold() == name.casefold()]
-        if name not in self._names and len(alike) != 1:
-            way_out = (
-                "; for vectors without text, pass text=None (--no-text)" if role == "text" else ""
-            )
-            raise InputError(
-                f"{self.source.name} has no {role} column {name!r}; "
-                f"its columns are {', '.join(map(repr, self._names))}{way_out}"
-            )
-        name = name if name in self._names else alike[0]
+        way_out = "; for vectors without text, pass text=None (--no-text)" if role == "text" else ""
+        name = find_column(self.source, role, name, way_out)
         kind = _values_type(self.source.schema.field(name).type)
         if not fits(kind) and not types.is_null(kind) and not self._only_null_ids(role, name):
             raise InputTypeError(
                 f"the {role} column {name!r} of {self.source.name} holds {kind}, "
                 f"expected {expected}"
             )
-        return str(name)
+        return name
 
     def _only_null_ids(self, role: str, name: str) -> bool:
         """Tell whether a null is the real fault: pandas turns integers with a gap into floats."""

@@ -104,7 +104,7 @@ def open_sources(source: Any) -> list[Source]:
         return list({os.path.realpath(part.name): part for part in found}.values())
     if not hasattr(source, "__arrow_c_stream__") and not hasattr(source, "columns"):
         raise InputTypeError(
-            f"ingest() got a {type(source).__name__}, expected a path, a list of paths, "
+            f"got a {type(source).__name__} as the source, expected a path, a list of paths, "
             "an Arrow table or a data frame; for documents and strings use add()"
         )
     try:

@@ -5,6 +5,7 @@ scale, so nothing is clipped. Each dimension has its own random zero, so roundin
 independent. The error of an estimate is therefore known for any data, sparse or unnormalised.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -83,15 +84,16 @@ def code_width(dimension: int) -> int:
     return -(-dimension // (2 * LINE)) * LINE
 
 
+def weighted_rows(table: Table, weights: Floats, variance: Doubles, rows: Integers) -> Floats:
+    values = np.empty((len(rows), len(weights)), np.float32)
+    _weigh_rows(table, weights, variance, rows.astype(np.int64, copy=False), values)
+    return values
+
+
 def make_codes(table: Table, weights: Floats, variance: Doubles) -> Codes:
     """Quantize a segment's vectors times `weights` or, given a variance, times local weights."""
     count, dimension = table.vectors.shape
-
-    def weighed(rows: Integers) -> Floats:
-        values = np.empty((len(rows), dimension), np.float32)
-        _weigh_rows(table, weights, variance, rows, values)
-        return values
-
+    weighed = functools.partial(weighted_rows, table, weights, variance)
     sample = Moments.of(weighed(np.arange(0, count, -(-count // _SAMPLE))))
     steps = np.array(np.sqrt(sample.variance), np.float32)
     steps = steps.clip(min=max(1e-3 * steps.max(), 1e-18))

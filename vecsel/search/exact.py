@@ -62,7 +62,7 @@ def start_query(job: Job, query: Int) -> None:
 
 
 @inlined
-def _score(table: Table, job: Job, query: Int, row: Int, held: Int) -> tuple[Float, Int]:
+def score_row(table: Table, job: Job, query: Int, row: Int, held: Int) -> tuple[Float, Int]:
     """Return a row's score, and the spread that `job.work[1]` now holds; `held` is the last."""
     spread = np.int64(table.spread_of[table.document_of[row]]) if len(job.variance) else -1
     if spread < 0:  # for a document of one passage, the local weights are the global ones
@@ -93,7 +93,7 @@ def rescore(table: Table, job: Job, query: Int, base: Int, heap: Integers, size:
         row = row_of(heap[0])
         size = drop_top(heap, size)
         prefetch(table.vectors, row_of(heap[0]))
-        score, held = _score(table, job, query, row, held)
+        score, held = score_row(table, job, query, row, held)
         offer_row(table, job.distinct, scores, rows, score, base, row)
 
 
@@ -107,7 +107,7 @@ def search_exactly(table: Table, job: Job, base: int, rows: Integers) -> None:
             for place in range(start, min(start + _BLOCK, len(rows))):
                 if query == 0:
                     prefetch(table.vectors, rows[min(place + 4, len(rows) - 1)])
-                score, held = _score(table, job, query, rows[place], held)
+                score, held = score_row(table, job, query, rows[place], held)
                 offer_row(table, job.distinct, scores, best, score, base, rows[place])
 
 
@@ -117,4 +117,13 @@ def score_rows(table: Table, job: Job, query: int, rows: Integers, out: Floats) 
     start_query(job, query)
     held = np.int64(-1)
     for place in range(len(rows)):
-        out[place], held = _score(table, job, query, rows[place], held)
+        out[place], held = score_row(table, job, query, rows[place], held)
+
+
+@kernel
+def offer_scores(table: Table, job: Job, base: int, rows: Integers, scores: Floats) -> None:
+    """Offer the job's one query rows that are scored already. -inf stands for no hit."""
+    best, best_rows = job.scores[0], job.rows[0]
+    for place in range(len(rows)):
+        if scores[place] > -np.inf:
+            offer_row(table, job.distinct, best, best_rows, scores[place], base, rows[place])

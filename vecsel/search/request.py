@@ -2,17 +2,18 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from vecsel.checks import LARGEST_VALUE, as_floats, check_choice, check_finite
 from vecsel.errors import InputError, InputTypeError
-from vecsel.records import Floats
+from vecsel.records import WEIGHTINGS, Floats, Mode
 from vecsel.search.filters import Filter, parse_filter
 from vecsel.store.draft import dimension_error
 from vecsel.store.snapshot import Settings, Snapshot
 
+_MODES = get_args(Mode)
 MIN_PASSAGES = 100  # fewer are too few to estimate a variance, so the default is no weights
 
 
@@ -21,6 +22,7 @@ class Request:
     k: int
     where: Filter | None
     weighting: str | Floats
+    mode: str | None  # None is hybrid for a text and dense for a vector
     distinct: bool
     recall: float
 
@@ -54,14 +56,14 @@ def check_request(
     ):
         raise InputError(f"got recall={recall!r}, expected a number above 0 and at most 1")
     if mode is not None:
-        check_choice("mode", mode, ("dense",))
+        check_choice("mode", mode, _MODES)
     if weighting is None:
         weighting = "global" if snapshot.moments.count >= MIN_PASSAGES else "none"
     elif isinstance(weighting, str):
-        check_choice("weighting", weighting, ("global", "local", "none"))
+        check_choice("weighting", weighting, WEIGHTINGS)
     else:
         weighting = _own_weights(weighting, snapshot.settings.dimension)
-    return Request(int(k), parse_filter(where), weighting, bool(distinct), float(recall))
+    return Request(int(k), parse_filter(where), weighting, mode, bool(distinct), float(recall))
 
 
 def check_vectors(values: Any, settings: Settings, request: Request, *, many: bool) -> Floats:

@@ -2,9 +2,10 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, overload
 
+import numpy as np
 import orjson
 
 from vecsel.records import Floats, Hit, Integers
@@ -20,6 +21,15 @@ class RowMap:
     def __init__(self, segments: list[Segment]) -> None:
         self.segments = segments
         self.bases = [0, *itertools.accumulate(segment.rows for segment in segments)]
+
+    def by_segment(self, rows: Integers) -> Iterator[tuple[int, Integers, Integers]]:
+        """Yield a segment's place, where its rows are among these, and those rows, ascending."""
+        order = np.argsort(rows)
+        cuts = rows[order].searchsorted(self.bases)
+        for place, (low, high) in enumerate(itertools.pairwise(cuts)):
+            if low < high:
+                picks = order[low:high]
+                yield place, picks, (rows[picks] - self.bases[place]).astype(np.int32)
 
     def hits(self, rows: list[int], scores: list[float]) -> list[Hit]:
         if rows and rows[-1] < 0:

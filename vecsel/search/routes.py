@@ -11,6 +11,7 @@ from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
 from vecsel.search.codes import Codes, error_allowance, make_codes, scan
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
+from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
@@ -38,7 +39,7 @@ def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
 class Router:
     """Holds what is derived from one segment. Codes and the graph are loaded when first needed."""
 
-    def __init__(self, segment: Segment, files: Files) -> None:
+    def __init__(self, segment: Segment, files: Files, language: str) -> None:
         self.segment, self._files = segment, files
         self.table = Table(
             segment.vectors,
@@ -47,7 +48,7 @@ class Router:
             segment.spread_of,
             segment.spreads,
         )
-        self.scopes = Scopes(segment)
+        self.scopes, self.lexicon = Scopes(segment), Lexicon(segment, files, language)
         self._graph: CalibratedGraph | None = None
         self._graph_damaged = False
         self._codes: Codes | None = None
@@ -58,7 +59,7 @@ class Router:
     @property
     def has_graph(self) -> bool:
         return self._graph is not None or (
-            not self._graph_damaged and self._files.has_graph(self.segment)
+            not self._graph_damaged and self._files.has_cache(self.segment, "graph")
         )
 
     @property
@@ -70,13 +71,13 @@ class Router:
         label = f"building the graph of {self.segment.rows:,} passages"
         built = run_with_clock(label, functools.partial(build_graph, self.table, moments))
         self._graph, self._codes = built, None
-        self._files.write_graph(
-            self.segment, lambda writer: write_graph(writer, built, self.segment)
+        self._files.write_cache(
+            self.segment, "graph", lambda writer: write_graph(writer, built, self.segment)
         )
 
     def graph(self) -> CalibratedGraph | None:
         if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
-            file = self._files.read_graph(self.segment)
+            file = self._files.read_cache(self.segment, "graph", mapped=False)
             self._graph = parse_graph(file, self.segment) if file else None
             self._graph_damaged = self._graph is None
             self._codes = None if self._graph else self._codes
@@ -105,23 +106,22 @@ class Router:
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
         if recall < 1 and scope.count > EXACT_ROWS:
-            self._codes_for(self._own(job), self.graph())
+            self.coded(job)
 
-    def _own(self, job: Job) -> Job:
-        """With no document of several passages here, local weights are the global ones."""
-        return (
-            job._replace(variance=NOT_LOCAL)
-            if len(job.variance) and not len(self.table.spreads)
-            else job
-        )
+    def coded(self, job: Job) -> tuple[Job, Codes]:
+        """Return the job as this segment's codes need it, and those codes."""
+        # With no document of several passages here, local weights are the global ones.
+        if len(job.variance) and not len(self.table.spreads):
+            job = job._replace(variance=NOT_LOCAL)
+        return job, self._codes_for(job, self.graph())
 
     def search(self, job: Job, base: int, scope: Scope, recall: float) -> None:
         """Offer the job this segment's best rows in scope. `base` numbers its first row."""
         if recall == 1 or scope.count <= EXACT_ROWS:
             search_exactly(self.table, job, base, scope.rows)
             return
-        job, graph, errors = self._own(job), self.graph(), error_allowance(recall)
-        codes, budget = self._codes_for(job, graph), scope.count // ROWS_PER_ESTIMATE
+        graph, (job, codes) = self.graph(), self.coded(job)
+        errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
         # A walk passes through the rows out of scope too, and grows with k.
         cost *= math.sqrt(max(job.scores.shape[1] / WALK_K, 1) * self.segment.rows / scope.count)

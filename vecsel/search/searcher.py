@@ -1,32 +1,37 @@
 """Searches one snapshot: resolves the weights, then passes the queries through each segment."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from vecsel.records import Floats, Integers
+from vecsel.records import Doubles, Floats, Integers
+from vecsel.search.codes import weighted_rows
 from vecsel.search.exact import NOT_LOCAL, Job, new_job, score_rows, search_exactly
 from vecsel.search.request import Request
 from vecsel.search.results import RowMap
 from vecsel.search.routes import Router
+from vecsel.search.scope import Scope
 from vecsel.search.threads import in_chunks
 from vecsel.store.files import Files
 from vecsel.store.snapshot import Location, Snapshot
 
 LISTED_K = 1024  # the kernels keep a sorted list; for a larger k, sorting all scores is faster
 
-_Rows = list[tuple[Router, int, Integers]]  # a segment, the number of its first row, rows in scope
+Listed = list[tuple[int, Integers]]  # a part's place in the snapshot, and some of its rows
 
 
-def _sort_all(job: Job, scoped: _Rows) -> None:
-    numbers = np.concatenate([base + rows.astype(np.int64) for _, base, rows in scoped])
+def sort_all(
+    searcher: "Searcher", job: Job, listed: Listed, score: Callable[[int, int, Integers], Floats]
+) -> None:
+    """Fill a job from `score(query, place, rows)`, where -inf stands for no hit."""
+    bases, routers = searcher.row_map.bases, searcher.routers
+    numbers = np.concatenate([bases[place] + rows.astype(np.int64) for place, rows in listed])
     documents = np.concatenate(
-        [base + router.table.document_of[rows].astype(np.int64) for router, base, rows in scoped]
+        [np.int64(bases[place]) + routers[place].table.document_of[rows] for place, rows in listed]
     )
-    scores = np.empty(len(numbers), np.float32)
     for query in range(len(job.queries)):
-        done = 0
-        for router, _, rows in scoped:
-            score_rows(router.table, job, query, rows, scores[done : (done := done + len(rows))])
-        best = np.argsort(-scores, kind="stable")
+        scores = np.concatenate([score(query, place, rows) for place, rows in listed])
+        best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > -np.inf)]
         if job.distinct:
             best = best[np.sort(np.unique(documents[best], return_index=True)[1])]
         best = best[: job.scores.shape[1]]
@@ -35,79 +40,100 @@ def _sort_all(job: Job, scoped: _Rows) -> None:
 
 class Searcher:
     def __init__(self, snapshot: Snapshot, files: Files, previous: "Searcher | None") -> None:
-        """`previous` hands on the codes and graphs of the segments that remain."""
+        """`previous` hands on the codes, graphs and postings of the segments that remain."""
         known = {router.segment.name: router for router in previous.routers} if previous else {}
         self.snapshot = snapshot
         self.routers: list[Router] = [
-            known.get(part.segment.name) or Router(part.segment, files) for part in snapshot.parts
+            known.get(part.segment.name) or Router(part.segment, files, snapshot.settings.language)
+            for part in snapshot.parts
         ]
         self.row_map = RowMap([part.segment for part in snapshot.parts])
         self._ones = np.ones(len(snapshot.moments.mean), np.float32)
         self._variance = snapshot.moments.variance if snapshot.moments.spread.any() else NOT_LOCAL
 
-    def _weights(self, weighting: str | Floats) -> Floats:
+    def weighing(
+        self, weighting: str | Floats, location: Location | None
+    ) -> tuple[Floats, Doubles]:
+        """Return a job's weights and variance."""
         if not isinstance(weighting, str):
-            return weighting
-        return self._ones if weighting == "none" else self.snapshot.global_weights
+            return weighting, NOT_LOCAL
+        if weighting == "none" or not self.routers:
+            return self._ones, NOT_LOCAL
+        if weighting == "local" and location is not None:
+            return self.snapshot.document_weights(location), NOT_LOCAL
+        return self.snapshot.global_weights, self._variance if weighting == "local" else NOT_LOCAL
 
-    def in_document(
-        self, queries: Floats, request: Request, location: Location
+    def dense_scale(self, query: Floats, weights: Floats) -> tuple[float, float]:
+        """Return the offset and the gain that make dense scores alike for all models and weights.
+
+        The mean passage then scores 0, and a typical one scores about 1 against itself.
+        """
+        if not self.routers:
+            return 0.0, 1.0
+        spread = float(weights @ self._variance) if len(self._variance) else 0.0
+        return float((query * weights) @ self.snapshot.moments.mean), 1 / spread if spread else 1.0
+
+    def scopes(self, request: Request) -> list[tuple[int, Scope]]:
+        """Return the place and the scope of each part that has rows in scope."""
+        return [
+            (place, scope)
+            for place, part in enumerate(self.snapshot.parts)
+            if (scope := self.routers[place].scopes.get(part, request.where)).count
+        ]
+
+    def weighted(self, rows: Integers, weighting: str, location: Location | None) -> Floats:
+        """Return the vectors of rows, counted through all parts, each times its weights."""
+        vectors = np.empty((len(rows), len(self._ones)), np.float32)
+        for place, picks, own in self.row_map.by_segment(rows):
+            table = self.routers[place].table
+            vectors[picks] = weighted_rows(table, *self.weighing(weighting, location), own)
+        return vectors
+
+    def _sort_all(self, job: Job, listed: Listed) -> None:
+        def score(query: int, place: int, rows: Integers) -> Floats:
+            scores = np.empty(len(rows), np.float32)
+            score_rows(self.routers[place].table, job, query, rows, scores)
+            return scores
+
+        sort_all(self, job, listed, score)
+
+    def dense(
+        self, queries: Floats, request: Request, location: Location | None
     ) -> tuple[Floats, Integers]:
-        """Return the scores and the rows of each query's best passages in one document."""
-        router, base = self.routers[location.part], self.row_map.bases[location.part]
+        """Return the scores and the rows of each query's best passages; -1 where it has no hit."""
+        weights, variance = self.weighing(request.weighting, location)
+        if location is None:
+            return self._everywhere(queries, request, weights, variance)
+        router = self.routers[location.part]
         rows = router.scopes.within(location.start, location.stop, request.where)
-        if isinstance(request.weighting, str) and request.weighting == "local":
-            weights = self.snapshot.document_weights(location)
-        else:
-            weights = self._weights(request.weighting)
         k = min(1 if request.distinct else request.k, len(rows))
-        job = new_job(queries, weights, NOT_LOCAL, k, distinct=False)
+        job = new_job(queries, weights, variance, k, distinct=False)
         if k > LISTED_K:
-            _sort_all(job, [(router, base, rows)])
+            self._sort_all(job, [(location.part, rows)])
         elif k:
-            search_exactly(router.table, job, base, rows)
+            search_exactly(router.table, job, self.row_map.bases[location.part], rows)
         return job.scores, job.rows
 
-    def in_documents(
-        self, queries: Floats, request: Request, locations: list[Location]
+    def _everywhere(
+        self, queries: Floats, request: Request, weights: Floats, variance: Doubles
     ) -> tuple[Floats, Integers]:
-        """The same, with a document for each query."""
-        k = min(
-            request.k, max((location.stop - location.start for location in locations), default=0)
-        )
-        job = new_job(queries, self._ones, NOT_LOCAL, k, distinct=False)
-        for query, location in enumerate(locations):
-            scores, rows = self.in_document(queries[query : query + 1], request, location)
-            job.scores[query, : rows.size], job.rows[query, : rows.size] = scores[0], rows[0]
-        return job.scores, job.rows
-
-    def everywhere(self, queries: Floats, request: Request) -> tuple[Floats, Integers]:
-        """The same, across documents. A place with no hit has the row -1."""
-        scoped, count = [], 0
-        for router, base, part in zip(
-            self.routers, self.row_map.bases, self.snapshot.parts, strict=False
-        ):
-            scope = router.scopes.get(part, request.where)
-            if scope.count:
-                scoped.append((router, base, scope))
-                count += scope.count
-        k, weighting = min(request.k, count), request.weighting
-        variance = (
-            self._variance if isinstance(weighting, str) and weighting == "local" else NOT_LOCAL
-        )
-        job = new_job(queries, self._weights(weighting), variance, k, distinct=request.distinct)
+        scoped = self.scopes(request)
+        k = min(request.k, sum([scope.count for _, scope in scoped]))
+        job = new_job(queries, weights, variance, k, distinct=request.distinct)
 
         def run(job: Job) -> None:
             if k > LISTED_K:
-                _sort_all(job, [(router, base, scope.rows) for router, base, scope in scoped])
+                self._sort_all(job, [(place, scope.rows) for place, scope in scoped])
             else:
-                for router, base, scope in scoped:
-                    router.search(job, base, scope, request.recall)
+                for place, scope in scoped:
+                    self.routers[place].search(
+                        job, self.row_map.bases[place], scope, request.recall
+                    )
 
         if len(queries) == 1:
             run(job)
         else:
-            for router, _, scope in scoped:
-                router.prepare(job, scope, request.recall)
+            for place, scope in scoped:
+                self.routers[place].prepare(job, scope, request.recall)
             in_chunks(len(queries), lambda part: run(job.pick(part)))
         return job.scores, job.rows

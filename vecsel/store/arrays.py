@@ -17,7 +17,7 @@ Buffer = bytes | mmap.mmap
 
 ALIGNMENT = 64
 _WORD = struct.Struct("<Q")
-_DTYPES = ("u1", "<i4", "<i8", "<u8", "<f4", "<f8")
+_DTYPES = ("u1", "<u2", "<i4", "<i8", "<u8", "<f4", "<f8")
 
 
 class ArrayWriter:

@@ -1,4 +1,4 @@
-"""The files beside the catalogue: segments, which are data, and graphs, which are caches."""
+"""The files beside the catalogue: segments, which are data, and their caches."""
 
 import contextlib
 import mmap
@@ -7,14 +7,16 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from vecsel.errors import FormatError
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
 from vecsel.store.segment import Segment
 
+Cache = Literal["graph", "terms"]
+
 INLINE_BYTES = 1 << 18  # a smaller segment lives in the catalogue, so that its commit is one sync
-_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph)")
+_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph|terms)")
 
 
 def sync_folder(folder: Path) -> None:
@@ -41,6 +43,23 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def _map(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            raise FormatError(f"{path} is damaged: it is empty; restore the index from a copy")
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _read(path: Path) -> Any:
+    """Return a file's bytes on huge pages, where jumping about is much faster than in a map."""
+    with path.open("rb", buffering=0) as file:
+        buffer = aligned_bytes(os.fstat(file.fileno()).st_size)
+        view = buffer.data
+        while view and (size := file.readinto(view)):
+            view = view[size:]
+    return buffer
+
+
 class _Sink:
     """Collects bytes in memory, and moves to a file once they are too many to inline."""
 
@@ -62,7 +81,7 @@ class _Sink:
 
 
 class Files:
-    """With no folder, segments stay in memory and no graph is stored."""
+    """With no folder, segments stay in memory and no cache is stored."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -91,37 +110,29 @@ class Files:
             return Segment(name, ArrayFile(inline, f"segment {name:016x}"), inline=True)
         path = self._path(name, "segment")
         assert path is not None
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:
-                raise FormatError(f"{path} is damaged: it is empty; restore the index from a copy")
-            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return Segment(name, ArrayFile(buffer, str(path)), inline=False)
+        return Segment(name, ArrayFile(_map(path), str(path)), inline=False)
 
-    def has_graph(self, segment: Segment) -> bool:
-        path = self._path(segment.name, "graph")
+    def has_cache(self, segment: Segment, kind: Cache) -> bool:
+        path = self._path(segment.name, kind)
         return path is not None and path.exists()
 
-    def write_graph(self, segment: Segment, fill: Callable[[ArrayWriter], None]) -> None:
-        if path := self._path(segment.name, "graph"):
+    def write_cache(
+        self, segment: Segment, kind: Cache, fill: Callable[[ArrayWriter], None]
+    ) -> None:
+        if path := self._path(segment.name, kind):
             with replacing(path) as temporary, temporary.open("wb") as file:
                 fill(ArrayWriter(file.write))
 
-    def read_graph(self, segment: Segment) -> ArrayFile | None:
-        """Return a segment's graph file, or None if it is missing or damaged."""
-        if not (path := self._path(segment.name, "graph")):
+    def read_cache(self, segment: Segment, kind: Cache, *, mapped: bool) -> ArrayFile | None:
+        """Return a file derived from a segment, or None if it is missing or damaged."""
+        if not (path := self._path(segment.name, kind)):
             return None
         try:
-            with path.open("rb", buffering=0) as file:
-                # Read, not mapped: a walk jumps about, and is much faster on huge pages.
-                buffer = aligned_bytes(os.fstat(file.fileno()).st_size)
-                view = buffer.data
-                while view and (size := file.readinto(view)):
-                    view = view[size:]
-            graph = ArrayFile(buffer, str(path))
-            graph.verify()
+            cache = ArrayFile(_map(path) if mapped else _read(path), str(path))
+            cache.verify()
         except OSError:
             return None
-        return graph
+        return cache
 
     def sweep(self, keep: Collection[int]) -> None:
         """Remove what no commit lists. Only the holder of the writer lock may call this."""

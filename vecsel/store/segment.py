@@ -96,6 +96,19 @@ class Segment:
         picks = np.arange(len(offsets) - 1) if records is None else records
         return self._blobs("records", offsets, picks)
 
+    def passage_texts(self, rows: Integers) -> list[bytes]:
+        buffer, bounds = self.file.buffer, self.file.arrays["passages"][rows, :2]
+        starts, stops = (bounds + self.file.offsets["text"]).T.tolist()
+        return [buffer[start:stop] for start, stop in zip(starts, stops, strict=True)]
+
+    def surroundings(self, row: int, reach: int) -> tuple[str, str]:
+        """Return its document's text before and after a passage, up to `reach` bytes of each."""
+        start, stop, *_, document = self.file.arrays["passages"][row].tolist()
+        low, high = self.file.arrays["documents"][document : document + 2, 2].tolist()
+        before = self._blob("text", max(low, start - reach), start)
+        after = self._blob("text", stop, min(high, stop + reach))
+        return before.decode(errors="ignore"), after.decode(errors="ignore")
+
     def find(self, id: bytes) -> tuple[int, int, int] | None:
         """Return the document with this id, its first row and the row after its last."""
         arrays, wanted = self.file.arrays, xxh3_64_intdigest(id)

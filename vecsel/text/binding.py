@@ -10,23 +10,24 @@ from vecsel.store.draft import Draft
 from vecsel.store.snapshot import ModelRecord, Settings
 from vecsel.text.encoder import Encoder
 from vecsel.text.reference import agree
+from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def model_name(model: object) -> str | None:
+def model_name(model: object, role: str = "model") -> str | None:
     """Return the name to store: a folder by its absolute path, to be found from anywhere."""
     if model is None:
         return None
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
         raise InputTypeError(
-            f"got model={model!r}, expected a sentence-transformers name or folder"
+            f"got {role}={model!r}, expected a sentence-transformers name or folder"
         )
     name = os.path.expanduser(os.fspath(model))
     if os.path.isdir(name):
         return os.path.realpath(name)
     if os.path.isabs(name) or name.startswith("."):
-        raise ModelError(f"there is no model folder at {name}")
+        raise ModelError(f"there is no {role} folder at {name}")
     return name
 
 
@@ -51,16 +52,28 @@ class ModelBinding:
         self.asked, self._device = asked, device
         self._encoder: Encoder | None = None
         self._checked: Settings | None = None
+        self._reranker: Reranker | None = None
         self._lock = threading.Lock()
 
     def unload(self) -> None:
-        self._encoder = self._checked = None
+        self._encoder = self._checked = self._reranker = None
 
     def _load(self, name: str) -> Encoder:
         with self._lock:
             if self._encoder is None or self._encoder.name != name:
                 self._encoder, self._checked = Encoder(name, self._device), None
             return self._encoder
+
+    def reranker(self, choice: object, language: str) -> Reranker | None:
+        """Return the cross-encoder of this name; for "auto", the language's, if it has one."""
+        auto = isinstance(choice, str) and choice == "auto"
+        name = DEFAULT_RERANKERS.get(language) if auto else model_name(choice, "reranker")
+        if name is None:
+            return None
+        with self._lock:
+            if self._reranker is None or self._reranker.name != name:
+                self._reranker = Reranker(name, self._device)
+            return self._reranker
 
     def _loads(self, name: str) -> bool:
         try:

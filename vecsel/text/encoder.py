@@ -8,13 +8,12 @@ from vecsel.errors import ModelError
 from vecsel.records import Floats, Span
 from vecsel.store.snapshot import ModelRecord
 from vecsel.text.reference import Task
-from vecsel.text.split import cut_evenly
+from vecsel.text.split import fit_spans
 
-_CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
 _loaded_in: set[int] = set()  # the processes, this one or its parents, that have run a model
 
 
-def _refuse_after_fork() -> None:
+def refuse_after_fork() -> None:
     if _loaded_in - {os.getpid()}:
         raise ModelError(
             "cannot encode text in a process forked after a model was loaded, since the model's "
@@ -22,39 +21,31 @@ def _refuse_after_fork() -> None:
         )
 
 
+def claim_process() -> None:
+    """Call this before loading a model."""
+    refuse_after_fork()
+    _loaded_in.add(os.getpid())
+
+
 class Encoder:
     def __init__(self, name: str, device: str) -> None:
         from vecsel.text.export import load_model  # slow to import, and vectors do without it
 
-        _refuse_after_fork()
+        claim_process()
         self.name, self._model = name, load_model(name, device)
-        _loaded_in.add(os.getpid())
         profile = self._model.profile
         self.dimension = len(profile.fingerprint)
         self.record = ModelRecord(profile.query_prompt, profile.passage_prompt, profile.fingerprint)
 
     def fit(self, text: str, spans: list[Span], prompt: str | None = None) -> list[Span]:
         """Return the spans, with each that is too long for the model cut into pieces that fit."""
-        _refuse_after_fork()
-        limit, prompt = (
-            self._model.profile.limit,
-            self.record.passage_prompt if prompt is None else prompt,
+        refuse_after_fork()
+        lead = self.record.passage_prompt if prompt is None else prompt
+        if (limit := self._model.profile.limit) is None:
+            return spans
+        return fit_spans(
+            text, spans, lead, limit, lambda piece: self._model.count([lead + piece])[0]
         )
-        fitted = []
-        for start, end in spans:
-            piece, pieces = prompt + text[start:end], 1
-            if limit is not None and len(piece) > _CHARACTERS_A_TOKEN * limit:
-                pieces = len(piece) // (_CHARACTERS_A_TOKEN * limit // 2)
-            elif limit is not None and not (piece.isascii() and len(piece) + 8 <= limit):
-                count = self._model.count([piece])[0]
-                pieces = 1 if count <= limit else count * 5 // (4 * limit) + 1
-            if pieces == 1 or end - start <= 1:
-                fitted.append((start, end))
-            else:
-                fitted += self.fit(
-                    text, cut_evenly(text, (start, end), min(pieces, end - start)), prompt
-                )
-        return fitted
 
     def _encode(self, texts: list[str], prompt: str, task: Task) -> Floats:
         windows = [self.fit(text, [(0, len(text))], prompt) for text in texts]

@@ -1,4 +1,4 @@
-"""A model as sentence-transformers runs it, which defines the right vectors."""
+"""A model as sentence-transformers runs it, which defines the right vectors and scores."""
 
 import contextlib
 import math
@@ -14,8 +14,10 @@ from vecsel.errors import ModelError
 from vecsel.records import Floats
 
 Task = Literal["query", "passage"]
+Pair = tuple[str, str]  # a question and a passage
 
 FINGERPRINT_TEXT = "Guests may check in from 15:00; dogs, cats and Ünïcode are welcome!"
+FINGERPRINT_PAIR = ("Are dogs welcome?", FINGERPRINT_TEXT)
 # Models that were trained with prompts but do not declare them: pattern, query, passage.
 _KNOWN_PROMPTS = (
     (r"(^|[-_])e5-(small|base|large)(?!.*instruct)", "query: ", "passage: "),
@@ -33,6 +35,17 @@ class Profile:
     query_prompt: str
     passage_prompt: str
     fingerprint: list[float]  # the vector of FINGERPRINT_TEXT, with no prompt
+
+
+@dataclass(frozen=True)
+class PairProfile:
+    limit: int  # tokens of both texts, with the special ones
+    fingerprint: float  # the score of FINGERPRINT_PAIR
+
+
+def score_alike(first: Any, second: Any) -> bool:
+    """Tell whether a cross-encoder's logits match, up to what 16-bit arithmetic moves them."""
+    return bool(np.allclose(first, second, rtol=0.02, atol=0.1))
 
 
 def agree(first: Any, second: Any, cosine: float) -> bool:
@@ -61,39 +74,45 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _load(name: str, device: str) -> Any:
+def _load(kind: str, name: str, device: str) -> Any:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
+    import sentence_transformers
     import torch
-    from sentence_transformers import SentenceTransformer
 
     # It reads the variable once, and the program may have imported it before us.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ModelError(f'got device={device!r}, but torch finds no GPU; use device="auto"')
+    create = getattr(sentence_transformers, kind)
     with quietly():
         try:
             # A model that is already here costs no request.
-            return SentenceTransformer(name, device=device, local_files_only=True).float()
+            return create(name, device=device, local_files_only=True).float()
         except Exception:
             if os.path.isabs(name):
                 raise
-            return SentenceTransformer(name, device=device).float()
+            return create(name, device=device).float()
+
+
+@contextlib.contextmanager
+def _loading(what: str, name: str, expected: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # a hub, a file system and several libraries each have their own
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"cannot load the {what} {name!r}: {cause} (expected {expected})"
+        ) from error
 
 
 class ReferenceModel:
     def __init__(self, name: str, device: str) -> None:
-        try:
-            self.model = _load(name, device)
+        with _loading("model", name, "a sentence-transformers name or folder"):
+            self.model = _load("SentenceTransformer", name, device)
             self.profile = self._describe(name)
-        except ModelError:
-            raise
-        except Exception as error:  # a hub, a file system and several libraries each have their own
-            cause = str(error).strip().partition("\n")[0]
-            raise ModelError(
-                f"cannot load the model {name!r}: {cause} "
-                "(expected a sentence-transformers name or folder)"
-            ) from error
 
     def _describe(self, name: str) -> Profile:
         model, base_name = self.model, os.path.basename(name).lower()
@@ -130,3 +149,24 @@ class ReferenceModel:
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
         encode = self.model.encode_query if task == "query" else self.model.encode_document
         return np.asarray(encode(texts, prompt=prompt, show_progress_bar=False), np.float32)
+
+
+class ReferencePairModel:
+    def __init__(self, name: str, device: str) -> None:
+        with _loading("reranker", name, "a cross-encoder's name or folder, or none"):
+            self.model = _load("CrossEncoder", name, device)
+            # Any other model would be given a head of random weights, without an error.
+            saved_as = self.model.model.config.architectures or []
+            if type(self.model.model).__name__ not in saved_as or self.model.num_labels != 1:
+                raise ValueError("it was not trained to give one score to a pair of texts")
+            self.profile = PairProfile(
+                min(self.model.max_seq_length, 8192), float(self.score([FINGERPRINT_PAIR])[0])
+            )
+
+    def count(self, pairs: list[Pair]) -> list[int]:
+        return [len(ids) for ids in self.model.tokenizer(pairs, verbose=False)["input_ids"]]
+
+    def score(self, pairs: list[Pair]) -> Floats:
+        """Return logits, whatever activation the model declares."""
+        logits = self.model.predict(pairs, activation_fn=lambda x: x, show_progress_bar=False)
+        return np.asarray(logits, np.float32)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import sentencex
 
@@ -21,6 +21,7 @@ _HEADING = re.compile(r"\s*#{1,6}\s")
 _ONLY_MARKER = re.compile(rf"(?:#+\s+)?{_MARKER}")
 _WORD = re.compile(r"[^\W_]")
 _SENTENCE_END = re.compile(r"[.!?。！？؟।][\"'”’»)\]]*$")
+_CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
 _NARROWEST_WRAP = 40  # characters; a block of shorter lines is a list or an address
 _WIDEST_WRAP = 132  # a longer line was never wrapped
 
@@ -126,3 +127,33 @@ def cut_evenly(text: str, span: Span, pieces: int) -> list[Span]:
         cuts.append(aim)
     trimmed = (_trim(text, low, high) for low, high in itertools.pairwise([*cuts, end]))
     return [(low, high) for low, high in trimmed if low < high]
+
+
+def fit_spans(
+    text: str, spans: list[Span], lead: str, limit: int, count: Callable[[str], int]
+) -> list[Span]:
+    """Cut spans until each has at most `limit` tokens. `count` includes those of `lead`."""
+    fitted = []
+    for start, end in spans:
+        piece, pieces = text[start:end], 1
+        if len(piece) > _CHARACTERS_A_TOKEN * limit:
+            pieces = len(piece) // (_CHARACTERS_A_TOKEN * limit // 2)
+        elif not (piece.isascii() and lead.isascii() and len(lead) + len(piece) + 8 <= limit):
+            tokens = count(piece)
+            pieces = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1
+        if pieces == 1 or end - start <= 1:
+            fitted.append((start, end))
+        else:
+            cut = cut_evenly(text, (start, end), min(pieces, end - start))
+            fitted += fit_spans(text, cut, lead, limit, count)
+    return fitted
+
+
+def paragraph_around(before: str, passage: str, after: str) -> str:
+    """Return a passage with the rest of its paragraph, given the text on either side."""
+    text, start, end = before + passage + after, len(before), len(before) + len(passage)
+    for lines in _blocks(text):
+        low, high = _trim(text, lines[0][0], lines[-1][1])
+        if low < end and high > start:
+            start, end = min(start, low), max(end, high)
+    return text[start:end]

@@ -1,0 +1,1 @@
+"""Answers, explanations and measurements, built on search."""

@@ -1,0 +1,126 @@
+"""`ask`: a hybrid search, a cross-encoder if the call is close, and a confidence."""
+
+import math
+
+import numpy as np
+
+from vecsel.answers.confidence import RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
+from vecsel.records import WEIGHTINGS, Answer, Floats, Hit, Where
+from vecsel.search.request import Request, check_request
+from vecsel.search.searcher import Searcher
+from vecsel.search.text_query import TextQuery
+from vecsel.store.snapshot import Location, Snapshot
+from vecsel.text.reranker import Reranker
+from vecsel.text.split import paragraph_around
+from vecsel.text.terms import analyzer_for
+
+_CANDIDATES = 8
+_ALTERNATIVES = 4
+_CLOSE = 0.4  # a passage within this of the best hybrid score is a rival
+_SURE = 0.9  # under this confidence the call is close even with no rival: there may be no answer
+_CONTEXT_BYTES = 20_000
+# In hybrid scores: a logit; the lead of the passage before, whose subject this one may go on
+# with; and being the first of a document.
+_LOGIT, _CARRIED, _OPENING = 0.5, 3.5, 0.35
+
+
+def ask_request(snapshot: Snapshot, where: Where | None) -> Request:
+    return check_request(snapshot, _CANDIDATES, where, None, "hybrid", False, 0.99)
+
+
+class Shortlist:
+    """A question's best passages. `hits` stay in the order of the hybrid search."""
+
+    def __init__(
+        self,
+        searcher: Searcher,
+        request: Request,
+        location: Location | None,
+        question: str,
+        vector: Floats,
+    ) -> None:
+        self._searcher, self._question = searcher, question
+        self._analyzer = analyzer_for(searcher.snapshot.settings.language)
+        query = TextQuery(searcher, request, location, question, vector)
+        scores, rows = query.best()
+        self._rows = rows[rows >= 0]
+        self.hits = searcher.row_map.hits(self._rows.tolist(), scores[0].tolist())
+        self._hybrid = [hit.score for hit in self.hits]
+        self._dense, self._coverage, self._logits = np.zeros((3, len(self.hits)))
+        self._order, self._reranked = list(range(len(self.hits))), False
+        # Passages in the same words are one answer, not rivals.
+        self._wordings = [hit.text or place for place, hit in enumerate(self.hits)]
+        if not self.hits or query.blend is None:
+            return
+        for place, picks, own in searcher.row_map.by_segment(self._rows):
+            _, dense, keyword = query.score(place, own)
+            self._dense[picks] = (dense - query.blend.dense_offset) * query.blend.dense_gain
+            self._coverage[picks] = keyword / (query.total_weight or 1)
+        winners = (
+            np.argmax(searcher.weighted(self._rows, weighting, location) @ vector[0])
+            for weighting in WEIGHTINGS
+        )
+        self._agree = len({self._wordings[winner] for winner in winners}) == 1
+
+    def _lead(self, scores: list[float]) -> float:
+        """Return how far the best passage is ahead of all that say something else."""
+        best = self._order[0]
+        pairs = zip(scores, self._wordings, strict=True)
+        others = [score for score, wording in pairs if wording != self._wordings[best]]
+        return scores[best] - max(others, default=-math.inf)
+
+    def signs(self) -> Signs:
+        best, final = self._order[0], [hit.score for hit in self.hits]
+        return Signs(
+            lead=min(self._lead(self._hybrid), 0.6),
+            gap=math.sqrt(min(self._lead(final), 4.0 if self._reranked else 0.6)),
+            dense=0.0 if self._reranked else min(max(float(self._dense[best]), 0.0), 1.0),
+            coverage=float(self._coverage[best]),
+            agreement=float(self._agree),
+            logit=min(max(float(self._logits[best]), -12.0), 12.0),
+        )
+
+    def ranked(self) -> list[Hit]:
+        return [self.hits[place] for place in self._order]
+
+    def confidence(self) -> float:
+        chance = confidence(self.signs(), RERANKED if self._reranked else SEARCHED)
+        # Some passage matches a question of stop words best, but it asked for nothing.
+        return chance if self._analyzer.telling_terms(self._question) else chance / 2
+
+    def is_close(self) -> bool:
+        return self._lead(self._hybrid) <= _CLOSE or not self._agree or self.confidence() < _SURE
+
+    def rerank(self, reranker: Reranker) -> None:
+        """Reorder the best passage and its rivals. Their scores only rise, so none drops out."""
+        rivals = [hit for hit in self.hits if hit.score >= self.hits[0].score - _CLOSE]
+        texts = [hit.text for hit in rivals if hit.text]
+        if len(texts) < len(rivals) or not reranker.can_read(self._question):
+            return
+        self._logits[: len(rivals)] = reranker.score(self._question, texts, self._analyzer)
+        before = {(hit.document_id, hit.passage + 1): hit.score for hit in rivals}
+        bonuses = [
+            _LOGIT * logit
+            + _CARRIED * max(before.get((hit.document_id, hit.passage), hit.score) - hit.score, 0)
+            + _OPENING / (1 + hit.passage)
+            for hit, logit in zip(rivals, self._logits.tolist(), strict=False)
+        ]
+        for hit, bonus in zip(rivals, bonuses, strict=True):
+            hit.score += bonus - min(bonuses)
+        self._order.sort(key=lambda place: -self.hits[place].score)
+        self._reranked = True
+
+    def context(self) -> str | None:
+        """Return the best passage's paragraph."""
+        row_map, text = self._searcher.row_map, self.ranked()[0].text
+        place, _, (row,) = next(row_map.by_segment(self._rows[self._order[:1]]))
+        before, after = row_map.segments[place].surroundings(int(row), _CONTEXT_BYTES)
+        return text and paragraph_around(before, text, after)
+
+
+def answer(shortlist: Shortlist, reranker: Reranker | None) -> Answer:
+    """The shortlist must have a hit."""
+    if reranker is not None and shortlist.is_close():
+        shortlist.rerank(reranker)
+    chance, (best, *others) = shortlist.confidence(), shortlist.ranked()
+    return Answer(best, shortlist.context(), chance, chance < UNCERTAIN, others[:_ALTERNATIVES])

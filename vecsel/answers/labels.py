@@ -1,0 +1,143 @@
+"""Reads labelled questions, and tells which hits answer them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from vecsel.checks import check_id
+from vecsel.errors import InputError
+from vecsel.ingest.columns import find_column
+from vecsel.ingest.sources import Source, open_sources
+from vecsel.records import Hit
+from vecsel.store.snapshot import Snapshot
+
+# A role, and the columns that it takes when the caller names none.
+_USUAL = {
+    "text": ("text", "question", "query"),
+    "answers": ("answers", "answer", "answer_text"),
+    "document": ("doc_id", "document_id", "document"),
+    "grades": ("grades",),
+}
+
+
+@dataclass
+class Question:
+    text: str
+    document: str | None
+    answers: dict[str, float]  # each with its grade, which is above 0
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _column(source: Source, role: str, name: str | None) -> str | None:
+    if name is None:
+        present = {other.strip().casefold() for other in source.schema.names}
+        name = next((usual for usual in _USUAL[role] if usual in present), None)
+        if name is None and role in ("document", "grades"):
+            return None
+    return find_column(source, role, _USUAL[role][0] if name is None else name)
+
+
+def _answers(labels: Any, grades: Any) -> dict[str, float]:
+    labels = labels if isinstance(labels, list) else [labels]
+    grades = (
+        [1] * len(labels) if grades is None else grades if isinstance(grades, list) else [grades]
+    )
+    if len(grades) != len(labels) or not all(
+        isinstance(grade, int | float) and math.isfinite(grade) for grade in grades
+    ):
+        raise InputError(f"got the grades {grades!r}, expected a number for each answer")
+    return {
+        check_id(label): grade
+        for label, grade in zip(labels, grades, strict=True)
+        if label is not None and str(label).strip() and grade > 0
+    }
+
+
+def _questions(source: Source, names: dict[str, str | None]) -> Iterator[Question | None]:
+    columns = [_column(source, role, name) for role, name in names.items()]
+    batches = source.batches(list(dict.fromkeys(filter(None, columns))))
+    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+        text, labels, document, grades = map(row.get, columns)
+        try:
+            if not isinstance(text, str | None):
+                raise InputError(f"got the question {text!r}, expected a string")
+            answers = _answers(labels, grades)
+            scope = None if document in (None, "") else check_id(document)
+        except InputError as error:
+            raise InputError(f"row {number} of {source.name}: {error}") from None
+        yield Question(text, scope, answers) if text and text.strip() and answers else None
+
+
+def read_questions(
+    source: Any, *, text: str | None, answers: str | None, document: str | None, grades: str | None
+) -> tuple[list[Question], int]:
+    """Return the questions that have a text and an answer, and the number of other rows."""
+    if isinstance(source, list) and source and all(isinstance(row, dict) for row in source):
+        try:
+            source = pa.Table.from_struct_array(pa.array(source))
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(f"each field must have one type in all questions: {error}") from None
+    names = {"text": text, "answers": answers, "document": document, "grades": grades}
+    rows = [row for part in open_sources(source) for row in _questions(part, names)]
+    questions = list(filter(None, rows))
+    if not questions:
+        raise InputError(f"none of the {len(rows)} rows has both a question and an answer")
+    return questions, len(rows) - len(questions)
+
+
+class Judge:
+    """`match` says what an answer is: "document", "text", or a field of the metadata."""
+
+    def __init__(self, snapshot: Snapshot, questions: list[Question], match: str | None) -> None:
+        self._snapshot, self._questions = snapshot, questions
+        tried = ("passage_id", "document", "text") if match is None else (match,)
+        for self.match in tried:
+            if self._fits(0.5 if match is None else 0.0):
+                return
+        raise InputError(
+            f"too few of the answers, such as {next(iter(questions[0].answers))!r}, are in this "
+            f"index as {' or '.join(map(repr, tried))}; set match to "
+            '"document" for ids, "text" for words of the right passage, or a metadata field'
+        )
+
+    def _fits(self, share: float) -> bool:
+        """Tell whether the index has an answer to more than this share of a sample of questions."""
+        sample = self._questions[:: -(-len(self._questions) // 50)]
+        segments = [part.segment for part in self._snapshot.parts]
+        if self.match == "document":
+            known: Any = {id for one in sample for id in one.answers if self._snapshot.find(id)}
+        elif self.match == "text":
+            texts = (segment.file.arrays["text"].tobytes() for segment in segments)
+            known = _squeezed(" ".join(text.decode(errors="replace") for text in texts))
+        else:
+            records = (record for segment in segments for record in segment.records())
+            known = {str(orjson.loads(record).get(self.match)) for record in records}
+        spell = _squeezed if self.match == "text" else str
+        found = sum(any(spell(answer) in known for answer in one.answers) for one in sample)
+        return found > share * len(sample)
+
+    def ideal(self, question: Question) -> list[float]:
+        """Return the gains of the best possible hits."""
+        grades = sorted(question.answers.values(), reverse=True)
+        return grades[:1] if self.match == "text" else grades
+
+    def gains(self, question: Question, hits: list[Hit]) -> list[float]:
+        """Return each hit's gain. An answer counts once, and texts are wordings of one answer."""
+        if self.match == "text":
+            wanted = {_squeezed(answer): grade for answer, grade in question.answers.items()}
+            for place, hit in enumerate(hits):
+                text = _squeezed(hit.text or "")
+                if grades := [grade for answer, grade in wanted.items() if answer in text]:
+                    return [0.0] * place + [max(grades)]
+            return []
+        left = dict(question.answers)
+        if self.match == "document":
+            return [left.pop(hit.document_id, 0.0) for hit in hits]
+        return [left.pop(str(hit.metadata.get(self.match)), 0.0) for hit in hits]

@@ -1,0 +1,179 @@
+"""BM25 over one segment's postings: for given rows, or for all that can reach a score."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecsel.jit import inlined, kernel
+from vecsel.records import Floats, Integers, Mask
+from vecsel.search.exact import Job, Table, offer_row
+from vecsel.search.heaps import Float, Int
+from vecsel.search.postings import Postings
+
+K1, B = 1.2, 0.5
+_WINDOW = 4096  # rows whose sums stay in the nearest cache
+_ZERO: Int = np.int64(0)
+
+
+class Terms(NamedTuple):
+    """A query's terms in one segment, the weightiest first. Every route adds them in this order."""
+
+    spans: Integers  # (t, 2): each term's postings; a sweep moves their starts on
+    weights: Floats  # (t,): the most that each can add to a score
+    slope: float  # K1 * B / the mean length
+
+
+class Window(NamedTuple):
+    """A sweep's working memory, and the matches of its last step."""
+
+    sums: Floats  # zero between steps
+    rows: Integers
+    scores: Floats
+
+
+def new_window() -> Window:
+    return Window(
+        np.zeros(_WINDOW, np.float32),
+        np.empty(_WINDOW + 1, np.int32),
+        np.empty(_WINDOW, np.float32),
+    )
+
+
+@inlined
+def _seek(values: Integers, low: Int, high: Int, wanted: Int) -> Int:
+    """Return the first place in `low:high` whose value is at least `wanted`, or else `high`."""
+    size = high - low
+    while size > 1:
+        half = size >> 1
+        low += half * (values[np.uint64(low + half - 1)] < wanted)
+        size -= half
+    return low + (size > 0 and values[np.uint64(low)] < wanted)
+
+
+@inlined
+def _gain(postings: Postings, terms: Terms, term: Int, place: Int) -> Float:
+    count = np.float32(postings.counts[np.uint64(place)])
+    length = np.float32(postings.lengths[np.uint64(postings.rows[np.uint64(place)])])
+    damping = np.float32(K1 * (1 - B)) + np.float32(terms.slope) * length
+    return terms.weights[term] * count / (count + damping)
+
+
+@kernel
+def find_terms(
+    postings: Postings,
+    hashes: NDArray[np.uint64],
+    start: int,
+    stop: int,
+    live: Mask,
+    spans: Integers,
+    frequencies: Integers,
+) -> None:
+    """Write each term's postings within rows `start:stop`, and add up those that are live."""
+    for term in range(len(hashes)):
+        place = _seek(postings.hashes, _ZERO, len(postings.hashes), hashes[term])
+        low = high = _ZERO
+        if place < len(postings.hashes) and postings.hashes[place] == hashes[term]:
+            low, high = postings.offsets[place], postings.offsets[place + 1]
+            if stop - start < len(postings.lengths):
+                low = _seek(postings.rows, low, high, start)
+                high = _seek(postings.rows, low, high, stop)
+        spans[term, 0], spans[term, 1], dead = low, high, _ZERO
+        if len(live):
+            for other in range(low, high):
+                dead += not live[np.uint64(postings.rows[np.uint64(other)])]
+        frequencies[term] += high - low - dead
+
+
+@inlined
+def _add_term(
+    postings: Postings, terms: Terms, term: Int, row: Int, low: Int, high: Int, score: Float
+) -> Float:
+    place = _seek(postings.rows, low, high, row)
+    if place < high and postings.rows[np.uint64(place)] == row:
+        return score + _gain(postings, terms, term, place)
+    return score
+
+
+@kernel
+def score_terms(postings: Postings, terms: Terms, rows: Integers, out: Floats) -> None:
+    """Write the score of each of these rows, which ascend."""
+    for place in range(len(rows)):
+        out[place] = 0
+    for term in range(len(terms.weights)):
+        low, high = terms.spans[term, 0], terms.spans[term, 1]
+        if high - low > len(rows):
+            for place in range(len(rows)):
+                out[place] = _add_term(postings, terms, term, rows[place], low, high, out[place])
+        else:
+            for posting in range(low, high):
+                place = _seek(rows, _ZERO, len(rows), postings.rows[posting])
+                if place < len(rows) and rows[place] == postings.rows[posting]:
+                    out[place] += _gain(postings, terms, term, posting)
+
+
+@inlined
+def sweep(postings: Postings, terms: Terms, scope: Mask, least: Float, window: Window) -> Int:
+    """Fill `window` with the next rows in scope that score at least `least`, which may only rise.
+
+    Returns how many there are, or -1 at the end. Terms that together weigh less than `least` are
+    only looked up for rows that the others find (MaxScore).
+    """
+    spans, leading, rest = terms.spans, len(terms.weights), np.float32(0)
+    while leading > 0 and rest + terms.weights[leading - 1] < least:
+        leading, rest = leading - 1, rest + terms.weights[leading - 1]
+    start = np.int64(len(postings.lengths))
+    for term in range(leading):
+        if spans[term, 0] < spans[term, 1]:
+            start = min(start, postings.rows[spans[term, 0]])
+    if start == len(postings.lengths):
+        return -1
+
+    found = _ZERO
+    for term in range(leading):
+        place, high = spans[term, 0], spans[term, 1]
+        while place < high:
+            slot = np.uint64(postings.rows[np.uint64(place)] - start)
+            if slot >= _WINDOW:
+                break
+            window.rows[np.uint64(min(found, _WINDOW))] = slot
+            found += window.sums[slot] == 0
+            window.sums[slot] += _gain(postings, terms, term, place)
+            place += 1
+        spans[term, 0] = place
+    kept = _ZERO
+    for place in range(min(found, _WINDOW)):
+        slot = np.uint64(window.rows[place])
+        row, score = start + np.int64(slot), window.sums[slot]
+        window.sums[slot] = 0
+        window.rows[np.uint64(kept)], window.scores[np.uint64(kept)] = row, score
+        kept += (score + rest >= least) & (len(scope) == 0 or scope[np.uint64(row)])
+
+    for term in range(leading, len(terms.weights)):
+        if kept == 0:
+            break
+        low = spans[term, 0] = _seek(postings.rows, spans[term, 0], spans[term, 1], start)
+        high = _seek(postings.rows, low, min(low + _WINDOW, spans[term, 1]), start + _WINDOW)
+        found, kept, rest = kept, _ZERO, np.float32(0)
+        for later in range(term + 1, len(terms.weights)):
+            rest += terms.weights[later]
+        for place in range(found):
+            row = np.int64(window.rows[place])
+            score = _add_term(postings, terms, term, row, low, high, window.scores[place])
+            window.rows[np.uint64(kept)], window.scores[np.uint64(kept)] = row, score
+            kept += score + rest >= least
+    return kept
+
+
+@kernel
+def offer_matches(
+    table: Table, postings: Postings, terms: Terms, job: Job, base: int, scope: Mask, window: Window
+) -> None:
+    """Offer the job's one query the rows in `scope` (empty: all) that have any of its terms."""
+    scores, rows = job.scores[0], job.rows[0]
+    found = _ZERO
+    while found >= 0:
+        found = sweep(postings, terms, scope, scores[-1], window)
+        for place in range(found):
+            score, row = window.scores[place], np.int64(window.rows[place])
+            offer_row(table, job.distinct, scores, rows, score, base, row)

@@ -1,0 +1,64 @@
+"""Sends queries the way that their mode and their scope call for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vecsel.records import Floats, Integers
+from vecsel.search.request import Request
+from vecsel.search.searcher import Searcher
+from vecsel.search.text_query import TextQuery
+from vecsel.search.threads import in_chunks
+from vecsel.store.snapshot import Location
+
+
+class Queries(NamedTuple):
+    """Checked queries: vectors, or texts with their vectors if the mode needs them."""
+
+    texts: list[str] | None
+    vectors: Floats  # (queries, d); d is 0 for keyword search
+
+
+def _one(
+    searcher: Searcher, queries: Queries, number: int, request: Request, location: Location | None
+) -> tuple[Floats, Integers]:
+    vector = queries.vectors[number : number + 1]
+    if queries.texts is None or request.mode == "dense":
+        return searcher.dense(vector, request, location)
+    text = queries.texts[number]
+    return TextQuery(
+        searcher, request, location, text, None if request.mode == "keyword" else vector
+    ).best()
+
+
+def find(
+    searcher: Searcher, queries: Queries, request: Request, scopes: Location | list[Location] | None
+) -> tuple[Floats, Integers]:
+    """Return each query's best scores and their rows, in one document, in one a query, or in all.
+
+    A place with no hit has the row -1.
+    """
+    count = len(queries.vectors)
+    if not isinstance(scopes, list):
+        if queries.texts is None or request.mode == "dense":
+            return searcher.dense(queries.vectors, request, scopes)
+        if count == 1:
+            return _one(searcher, queries, 0, request, scopes)
+    found: dict[int, tuple[Floats, Integers]] = {}
+
+    def run(part: slice) -> None:
+        for number in range(count)[part]:
+            if number not in found:
+                location = scopes[number] if isinstance(scopes, list) else scopes
+                found[number] = _one(searcher, queries, number, request, location)
+
+    if scopes is None:
+        run(slice(1))  # this loads what all of them need, before several threads each do so
+        in_chunks(count, run)
+    else:  # a document's rows take less time than the Python around them, so threads gain nothing
+        run(slice(None))
+    width = max((rows.size for _, rows in found.values()), default=0)
+    scores, rows = np.full((count, width), -np.inf, np.float32), np.full((count, width), -1)
+    for number, (best, places) in found.items():
+        scores[number, : best.size], rows[number, : best.size] = best[0], places[0]
+    return scores, rows

@@ -1,0 +1,56 @@
+"""The texts on which an export has to agree with its original."""
+
+from collections.abc import Callable
+from typing import Any
+
+from vecsel.text.reference import (
+    FINGERPRINT_PAIR,
+    FINGERPRINT_TEXT,
+    ReferenceModel,
+    ReferencePairModel,
+    Task,
+    agree,
+    score_alike,
+)
+
+_COSINE = 0.9997  # on a few probes; it leaves room for 0.999 on any text
+_PROBES = (
+    "a",
+    "?",
+    "Is breakfast included?",
+    "Is parking included?",
+    "  ALL CAPS, odd   spacing\tand a\nline break. ",
+    "int main(void) { return x[42] >> 3; } // https://example.org/a_b?c=1",
+    "Çıkış saati öğlen on ikidir. Die Straße ist gesperrt. Завтрак в семь. 早餐七点开始。 🙂",
+    "The committee postponed its decision until the auditors had reported on the pension fund.",
+    "1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20",
+    FINGERPRINT_TEXT,
+)
+
+
+def _texts(count: Callable[[str], int], limit: int | None) -> list[str]:
+    """Return the probes, and one that nearly fills the model's window."""
+    long = " ".join(_PROBES * 8)
+    while count(long) > (limit or 512):
+        long = long[: len(long) * 9 // 10]
+    return [probe[: len(long)] for probe in (*_PROBES, long)]
+
+
+def encoder_check(reference: ReferenceModel) -> Callable[[Any], bool]:
+    """Return a test of whether an export gives the original's vectors."""
+    query, passage = reference.profile.query_prompt, reference.profile.passage_prompt
+    texts = _texts(
+        lambda text: reference.count([query + passage + text])[0], reference.profile.limit
+    )
+    sides: list[tuple[str, Task]] = [(query, "query"), (passage, "passage")]
+    expected = [reference.embed(texts, *side) for side in sides]
+    return lambda export: agree([export.embed(texts, *side) for side in sides], expected, _COSINE)
+
+
+def reranker_check(reference: ReferencePairModel) -> Callable[[Any], bool]:
+    """Return a test of whether an export gives the original's scores."""
+    question = FINGERPRINT_PAIR[0]
+    texts = _texts(lambda text: reference.count([(question, text)])[0], reference.profile.limit)
+    pairs = [(question, text) for text in texts]
+    expected = reference.score(pairs)
+    return lambda export: score_alike(export.score(pairs), expected)

@@ -1,0 +1,53 @@
+"""Scores passages against a question with a cross-encoder, with nothing cut off."""
+
+import numpy as np
+
+from vecsel.errors import ModelError
+from vecsel.records import Floats
+from vecsel.text.encoder import claim_process, refuse_after_fork
+from vecsel.text.split import fit_spans
+from vecsel.text.terms import Analyzer
+
+DEFAULT_RERANKERS = {"en": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+_WINDOWS = 4  # of a long passage, those with most of the question's terms are read
+
+
+class Reranker:
+    def __init__(self, name: str, device: str) -> None:
+        from vecsel.text.export import load_pair_model  # slow to import
+
+        claim_process()
+        self.name, self._model = name, load_pair_model(name, device)
+
+    def can_read(self, question: str) -> bool:
+        """Tell whether a question leaves at least half of the window to the passage."""
+        refuse_after_fork()
+        half = self._model.profile.limit // 2
+        return len(question) < 64 * half and self._model.count([(question, "")])[0] <= half
+
+    def _windows(self, question: str, passage: str, analyzer: Analyzer) -> list[str]:
+        spans = fit_spans(
+            passage,
+            [(0, len(passage))],
+            question,
+            self._model.profile.limit,
+            lambda piece: self._model.count([(question, piece)])[0],
+        )
+        windows = [passage[start:end] for start, end in spans]
+        if len(windows) > _WINDOWS:
+            wanted = set(analyzer.query_terms(question))
+            windows.sort(key=lambda window: -len(wanted.intersection(analyzer.query_terms(window))))
+        return windows[:_WINDOWS]
+
+    def score(self, question: str, passages: list[str], analyzer: Analyzer) -> Floats:
+        """Return each passage's logit: that of its best window, if it needs several."""
+        windows = {
+            passage: self._windows(question, passage, analyzer)
+            for passage in dict.fromkeys(passages)
+        }
+        pieces = [piece for found in windows.values() for piece in found]
+        logits = self._model.score([(question, piece) for piece in pieces])
+        if not np.isfinite(logits).all():
+            raise ModelError(f"the reranker {self.name!r} gave NaN or infinite scores; use another")
+        logit_of = dict(zip(pieces, logits, strict=True))
+        return np.array([max(map(logit_of.__getitem__, windows[passage])) for passage in passages])

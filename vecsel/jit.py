@@ -1,5 +1,6 @@
 """Numba compilation, with its cache outside the package folder."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 from vecsel.cache import cache_folder
 
@@ -22,6 +24,17 @@ def _kernel_folder() -> str:
     return str(cache_folder() / "kernels" / digest[:16])
 
 
+class _QuickCache(FunctionCache):
+    """Loads a kernel without setting up the compiler, which would take a third of a command's time.
+
+    Only Numba's memory runtime needs that, and kernels do without it.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
+
+
 def _compile(function: Any, **options: bool) -> Any:
     # Kernels allocate nothing, so reference counting, which costs more than they do, is off.
     return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
@@ -29,14 +42,14 @@ def _compile(function: Any, **options: bool) -> Any:
 
 def kernel(function: _Function) -> _Function:
     """Compile on first call, cache on disk, and run without the interpreter lock."""
-    users_folder = numba.config.CACHE_DIR
+    compiled, users_folder = _compile(function), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _kernel_folder()
     try:
-        return cast(_Function, _compile(function, cache=True))
-    except RuntimeError:  # no folder is writable
-        return cast(_Function, _compile(function))
+        with contextlib.suppress(RuntimeError):  # no folder is writable
+            compiled._cache = _QuickCache(function)
     finally:
         numba.config.CACHE_DIR = users_folder
+    return cast(_Function, compiled)
 
 
 def inlined(function: _Function) -> _Function:

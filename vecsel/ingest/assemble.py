@@ -1,5 +1,7 @@
 """Checked documents become batches here: text is split, placed and encoded."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +56,30 @@ def _byte_spans(text: str, spans: list[Span | None]) -> Iterator[tuple[int, int,
             yield low, byte, *span
 
 
+def ready_batch(
+    ids: list[str], passages: list[str | None], records: list[bytes], vectors: Floats
+) -> Batch:
+    """Return whole documents from a row a passage, as `join_passages` would, but in bulk."""
+    firsts = [0, *itertools.compress(range(1, len(ids)), map(operator.ne, ids, ids[1:]))]
+    counts = np.diff([*firsts, len(ids)])
+    present = np.array([passage is not None for passage in passages])
+    characters = [passage or "" for passage in passages]
+    texts = list(map(str.encode, characters))
+    spans = np.empty((len(ids), 4), np.int64)
+    for column, pieces in ((0, texts), (2, characters)):
+        sizes = np.fromiter(map(len, pieces), np.int64, len(ids))
+        steps = (sizes + len(SEPARATOR)) * present
+        starts = np.cumsum(steps) - steps
+        spans[:, column] = starts - np.repeat(starts[firsts], counts)
+        spans[:, column + 1] = spans[:, column] + sizes
+    spans[~present] = NO_TEXT
+    if len(firsts) < len(ids):
+        join, kept = SEPARATOR.encode().join, present.tolist()
+        parts = itertools.starmap(slice, itertools.pairwise([*firsts, len(ids)]))
+        texts = [join(itertools.compress(texts[part], kept[part])) for part in parts]
+    return Batch([ids[first].encode() for first in firsts], texts, counts, spans, records, vectors)
+
+
 class Assembler:
     """`encoder` is called only when there is text to split or encode."""
 
@@ -74,12 +100,15 @@ class Assembler:
         return entry
 
     def batches(
-        self, entries: Iterable[Entry], advance: Callable[[int], Any] = int
+        self, entries: Iterable[Entry | Batch], advance: Callable[[int], Any] = int
     ) -> Iterator[Batch]:
         """Yield the entries, encoded where need be. `advance` hears of the documents done."""
         waiting: list[Entry] = []
         rows = 0
         for entry in entries:
+            if isinstance(entry, Batch):  # a source gives only these, or only entries
+                yield self._counted(entry)
+                continue
             waiting.append(entry)
             rows += len(entry.spans)
             if rows >= (_ENCODE_ROWS if entry.vectors is None else BATCH_ROWS):
@@ -119,6 +148,9 @@ class Assembler:
             records=[record for entry in entries for record in entry.records],
             vectors=self._vectors(entries),
         )
-        self.documents += len(entries)
+        return self._counted(batch)
+
+    def _counted(self, batch: Batch) -> Batch:
+        self.documents += len(batch.ids)
         self.passages += len(batch.vectors)
         return batch

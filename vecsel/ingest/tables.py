@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from vecsel.errors import InputError
-from vecsel.ingest.assemble import Assembler, Entry, join_passages
+from vecsel.ingest.assemble import Assembler, Entry, ready_batch
 from vecsel.ingest.columns import Reader, Rows
 from vecsel.ingest.grouping import document_slices, grouped_rows
 from vecsel.ingest.sources import open_sources
 from vecsel.records import Span
+from vecsel.store.batch import Batch
 
 
 def _read_ahead(stream: Iterator[Rows]) -> Iterator[Rows]:
@@ -81,18 +82,20 @@ class Ingest:
 
     def entries(
         self, assembler: Assembler, folder: Path | None, advance: Callable[[int], Any]
-    ) -> Iterator[Entry]:
+    ) -> Iterator[Entry | Batch]:
         """Yield the documents. `advance` hears of rows done; `folder` takes temporary files."""
         for rows in grouped_rows(self._readers, _read_ahead(self._stream()), folder):
+            if rows.vectors is not None and not rows.margins:
+                yield ready_batch(rows.ids, rows.texts, rows.records, rows.vectors)
+                advance(len(rows.ids))
+                continue
             for part in document_slices(rows):
                 id, texts, records = rows.ids[part.start], rows.texts[part], rows.records[part]
-                if rows.vectors is not None:
-                    placed = (
-                        _restore(texts, rows.margins[part])
-                        if rows.margins
-                        else join_passages(texts)
+                advance(len(texts))
+                if rows.vectors is not None and rows.margins:
+                    yield Entry(
+                        id, *_restore(texts, rows.margins[part]), records, rows.vectors[part]
                     )
-                    yield Entry(id, *placed, records, rows.vectors[part])
                     continue
                 kept = [
                     (text, record)
@@ -104,6 +107,3 @@ class Ingest:
                     yield assembler.from_texts(
                         id, [text for text, _ in kept], [record for _, record in kept]
                     )
-                advance(len(texts))
-            if rows.vectors is not None:
-                advance(len(rows.ids))

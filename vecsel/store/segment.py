@@ -151,11 +151,15 @@ class Segment:
                 if record != last_record:
                     left, right = _unpack_pair(buffer, record_offsets + 8 * record)
                     json, last_record = buffer[records + left : records + right], record
+                    metadata, flat = orjson.loads(json), None
+                else:  # each hit owns its metadata, and copying is faster than parsing
+                    flat = flat or (json.rfind(b"{") == 0 and json.find(b"[") < 0)
+                    metadata = metadata.copy() if flat else orjson.loads(json)
                 if start < 0:
                     passage = start = end = None
                 else:
                     passage = buffer[text + low : text + high].decode()
-                hits.append(Hit(id, row - first, passage, start, end, score, orjson.loads(json)))
+                hits.append(Hit(id, row - first, passage, start, end, score, metadata))
         except (struct.error, ValueError, OverflowError) as error:
             raise self.file.damaged("a passage cannot be read") from error
         return hits

@@ -2,11 +2,13 @@
 
 import math
 import shutil
+from pathlib import Path
 
 import bm25s
 import numpy as np
 import pytest
 import xxhash
+from conftest import run_python
 from oracle import Oracle, as_documents, embeddings
 
 import vecsel
@@ -203,3 +205,22 @@ def test_postings_that_cannot_be_trusted_are_built_again(path, tmp_path, monkeyp
     assert (file.read_bytes() == data) == (fault != "other rules")
     monkeypatch.setattr(postings, "build_postings", None)
     vecsel.Index(path).search("w1", mode="keyword", document="d0")
+
+
+def test_every_kernel_runs_from_the_cache_without_the_compiler():
+    script = """
+        import sys, pytest
+        sys.path.insert(0, sys.argv[1])
+        from conftest import Route
+        import test_keywords, vecsel
+        patch = pytest.MonkeyPatch()
+        patch.setattr(test_keywords.ModelBinding, "for_reading", lambda *_: test_keywords.Encoder())
+        for name in ("exact", "scan", "graph"):
+            route, index = Route(name, patch), vecsel.Index()
+            index.add(test_keywords.documents(3000))
+            for mode in ("dense", "keyword", "hybrid"):
+                print(index.search("w1 w70", 2, mode=mode, recall=route.recall))
+        print("numba.np.linalg" in sys.modules)
+        """
+    first, second = (run_python(script, Path(__file__).parent).splitlines() for _ in range(2))
+    assert second == [*first[:-1], "False"]

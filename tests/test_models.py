@@ -191,7 +191,7 @@ def test_an_index_of_vectors_encodes_only_once_given_a_model(path):
 
 def test_a_vector_does_not_depend_on_its_batch():
     index = vecsel.Index()
-    index.add(Document("all", passages=TEXTS * 20))
+    index.add(Document("all", passages=TEXTS * 60))  # enough to be encoded in bulk
     alone = np.concatenate([index.get(index.add(text, split="none")[0]).vectors for text in TEXTS])
     assert (index.get("all").vectors[: len(TEXTS)] * alone).sum(axis=1).min() > 0.9999
 

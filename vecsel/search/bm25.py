@@ -52,6 +52,15 @@ def _seek(values: Integers, low: Int, high: Int, wanted: Int) -> Int:
 
 
 @inlined
+def _gallop(values: Integers, low: Int, high: Int, wanted: Int) -> Int:
+    """The same, for a place that is probably near `low`."""
+    step = np.int64(16)
+    while low + step < high and values[np.uint64(low + step)] < wanted:
+        low, step = low + step, 2 * step
+    return _seek(values, low, min(low + step, high), wanted)
+
+
+@inlined
 def _gain(postings: Postings, terms: Terms, term: Int, place: Int) -> Float:
     count = np.float32(postings.counts[np.uint64(place)])
     length = np.float32(postings.lengths[np.uint64(postings.rows[np.uint64(place)])])
@@ -113,10 +122,42 @@ def score_terms(postings: Postings, terms: Terms, rows: Integers, out: Floats) -
 
 
 @inlined
+def _keep(window: Window, found: Int, least: Float) -> Int:
+    """Keep the slots whose sum is at least `least`, and clear the others."""
+    kept = _ZERO
+    for place in range(found):
+        slot = window.rows[place]
+        enough = window.sums[np.uint64(slot)] >= least
+        window.sums[np.uint64(slot)] *= np.float32(enough)
+        window.rows[np.uint64(kept)] = slot
+        kept += enough
+    return kept
+
+
+@inlined
+def _add_to_kept(
+    postings: Postings, terms: Terms, term: Int, window: Window, kept: Int, start: Int
+) -> None:
+    low = _gallop(postings.rows, terms.spans[term, 0], terms.spans[term, 1], start)
+    high = terms.spans[term, 0] = _gallop(postings.rows, low, terms.spans[term, 1], start + _WINDOW)
+    if high - low < 16 * kept:
+        for place in range(low, high):
+            slot = np.uint64(postings.rows[np.uint64(place)] - start) % np.uint64(_WINDOW)
+            if window.sums[slot] > 0:
+                window.sums[slot] += _gain(postings, terms, term, place)
+    else:
+        for place in range(kept):
+            slot = np.uint64(window.rows[place])
+            window.sums[slot] = _add_term(
+                postings, terms, term, start + np.int64(slot), low, high, window.sums[slot]
+            )
+
+
+@inlined
 def sweep(postings: Postings, terms: Terms, scope: Mask, least: Float, window: Window) -> Int:
     """Fill `window` with the next rows in scope that score at least `least`, which may only rise.
 
-    Returns how many there are, or -1 at the end. Terms that together weigh less than `least` are
+    Returns how many there are, or -1 at the end. Terms that together cannot reach `least` are
     only looked up for rows that the others find (MaxScore).
     """
     spans, leading, rest = terms.spans, len(terms.weights), np.float32(0)
@@ -141,27 +182,22 @@ def sweep(postings: Postings, terms: Terms, scope: Mask, least: Float, window: W
             window.sums[slot] += _gain(postings, terms, term, place)
             place += 1
         spans[term, 0] = place
-    kept = _ZERO
-    for place in range(min(found, _WINDOW)):
+    kept = min(found, _WINDOW)
+    for term in range(leading, len(terms.weights)):
+        kept = _keep(window, kept, least - rest)
+        if kept == 0:
+            break
+        _add_to_kept(postings, terms, term, window, kept, start)
+        rest = np.float32(0)
+        for later in range(term + 1, len(terms.weights)):
+            rest += terms.weights[later]
+    found, kept = kept, _ZERO
+    for place in range(found):
         slot = np.uint64(window.rows[place])
         row, score = start + np.int64(slot), window.sums[slot]
         window.sums[slot] = 0
         window.rows[np.uint64(kept)], window.scores[np.uint64(kept)] = row, score
-        kept += (score + rest >= least) & (len(scope) == 0 or scope[np.uint64(row)])
-
-    for term in range(leading, len(terms.weights)):
-        if kept == 0:
-            break
-        low = spans[term, 0] = _seek(postings.rows, spans[term, 0], spans[term, 1], start)
-        high = _seek(postings.rows, low, min(low + _WINDOW, spans[term, 1]), start + _WINDOW)
-        found, kept, rest = kept, _ZERO, np.float32(0)
-        for later in range(term + 1, len(terms.weights)):
-            rest += terms.weights[later]
-        for place in range(found):
-            row = np.int64(window.rows[place])
-            score = _add_term(postings, terms, term, row, low, high, window.scores[place])
-            window.rows[np.uint64(kept)], window.scores[np.uint64(kept)] = row, score
-            kept += score + rest >= least
+        kept += score >= least and (len(scope) == 0 or scope[np.uint64(row)])
     return kept
 
 

@@ -1,5 +1,6 @@
 """Checks `ask`'s confidence on held-out questions or, with --fit, fits it on the others."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,10 +44,11 @@ def _is_right(question: Row, hit: vecsel.Hit) -> bool:
 
 
 def _shortlists(labelled: LabelledSet, count: int) -> Iterator[tuple[Row, ask.Shortlist]]:
-    index, pool = labelled.index(), labelled.part(tuning=True) * 2
-    encoder, start, count = Encoder(index.info()["model"], "auto"), 0, min(count, len(pool))
+    index, pool = labelled.index(), itertools.cycle(labelled.part(tuning=True))
+    encoder = Encoder(index.info()["model"], "auto")
+    count = min(count, 12 * len(labelled.part(tuning=True)))  # a small set repeats, within reason
     for way, share in _MIX.items():
-        questions = pool[start : (start := start + round(share * count))]
+        questions = list(itertools.islice(pool, round(share * count)))
         for question, scope in zip(questions, _scopes(labelled, questions, way), strict=True):
             asked = vecsel.Index() if way == "alone" else index
             if way == "alone":

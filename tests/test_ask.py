@@ -98,6 +98,14 @@ def test_the_reranker_corrects_the_search():
     assert index.ask("How much is parking?").hit.passage == 1
 
 
+def test_a_heading_is_not_the_answer(hotels):
+    for question, words in [
+        ("Can I bring my dog?", "Dogs and cats"),
+        ("Where can I leave my car?", "garage"),
+    ]:
+        assert words in hotels.ask(question, document="aurelia").hit.text
+
+
 def test_the_same_words_in_several_documents_are_no_rivals():
     index, text = vecsel.Index(), "Check-out is at noon. Dogs stay free. We have no pool."
     index.add([Document("a", text), Document("b", text)])

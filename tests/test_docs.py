@@ -10,7 +10,14 @@ import pytest
 from vecsel.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/search.md", "docs/ingest.md", "docs/text.md", "docs/cli.md"]
+PAGES = [
+    "README.md",
+    "docs/search.md",
+    "docs/answers.md",
+    "docs/ingest.md",
+    "docs/text.md",
+    "docs/cli.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -70,7 +70,7 @@ def expected_scores(oracle, mode, weighting, document):
     )
     lengths = np.array(list(map(len, words)))
     lacking = (1 - lengths / min(16, lengths.mean())).clip(min=0)
-    return keys, dense + 0.4 * keyword / math.log(len(keys) + 1) - 0.2 * lacking
+    return keys, dense + 0.4 * keyword / math.log(len(keys) + 1) - 0.4 * lacking**2
 
 
 def recall_of(

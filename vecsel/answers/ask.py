@@ -11,7 +11,7 @@ from vecsel.search.searcher import Searcher
 from vecsel.search.text_query import TextQuery
 from vecsel.store.snapshot import Location, Snapshot
 from vecsel.text.reranker import Reranker
-from vecsel.text.split import paragraph_around
+from vecsel.text.split import is_heading, paragraph_around
 from vecsel.text.terms import analyzer_for
 
 _CANDIDATES = 8
@@ -19,9 +19,24 @@ _ALTERNATIVES = 4
 _CLOSE = 0.4  # a passage within this of the best hybrid score is a rival
 _SURE = 0.9  # under this confidence the call is close even with no rival: there may be no answer
 _CONTEXT_BYTES = 20_000
-# In hybrid scores: a logit; the lead of the passage before, whose subject this one may go on
-# with; and being the first of a document.
-_LOGIT, _CARRIED, _OPENING = 0.5, 3.5, 0.35
+_DOUBTFUL = -4.0  # a logit; lower ones say little about which passage is better
+
+
+def _bonuses(rivals: list[Hit], logits: list[float]) -> list[float]:
+    """Return what reading the rivals adds to their hybrid scores."""
+    # A passage may go on with the subject of a better one before it, and a document's first ones
+    # tend to sum it up. Both are only tie-breakers among passages that look like answers.
+    trust = 1 / (1 + math.exp(min((_DOUBTFUL - max(logits)) / 2, 50)))
+    before = {(hit.document_id, hit.passage + 1): hit.score for hit in rivals}
+    bonuses = []
+    for hit, logit in zip(rivals, logits, strict=True):
+        carried = max(before.get((hit.document_id, hit.passage), hit.score) - hit.score, 0)
+        bonuses.append(
+            0.5 * max(logit, _DOUBTFUL + 0.35 * (logit - _DOUBTFUL))
+            + trust * (3.5 * carried + 0.35 / (1 + hit.passage))
+            - 3.0 * is_heading(hit.text or "")  # the reranker likes them, but they answer nothing
+        )
+    return bonuses
 
 
 def ask_request(snapshot: Snapshot, where: Where | None) -> Request:
@@ -71,13 +86,15 @@ class Shortlist:
 
     def signs(self) -> Signs:
         best, final = self._order[0], [hit.score for hit in self.hits]
+        dense = min(max(float(self._dense[best]), 0.0), 1.0)
         return Signs(
             lead=min(self._lead(self._hybrid), 0.6),
             gap=math.sqrt(min(self._lead(final), 4.0 if self._reranked else 0.6)),
-            dense=0.0 if self._reranked else min(max(float(self._dense[best]), 0.0), 1.0),
+            dense=dense,
+            topical=min(dense, 0.3),
             coverage=float(self._coverage[best]),
             agreement=float(self._agree),
-            logit=min(max(float(self._logits[best]), -12.0), 12.0),
+            endorsement=min(max(float(self._logits[best]) - 3, 0.0), 9.0),
         )
 
     def ranked(self) -> list[Hit]:
@@ -98,13 +115,7 @@ class Shortlist:
         if len(texts) < len(rivals) or not reranker.can_read(self._question):
             return
         self._logits[: len(rivals)] = reranker.score(self._question, texts, self._analyzer)
-        before = {(hit.document_id, hit.passage + 1): hit.score for hit in rivals}
-        bonuses = [
-            _LOGIT * logit
-            + _CARRIED * max(before.get((hit.document_id, hit.passage), hit.score) - hit.score, 0)
-            + _OPENING / (1 + hit.passage)
-            for hit, logit in zip(rivals, self._logits.tolist(), strict=False)
-        ]
+        bonuses = _bonuses(rivals, self._logits[: len(rivals)].tolist())
         for hit, bonus in zip(rivals, bonuses, strict=True):
             hit.score += bonus - min(bonuses)
         self._order.sort(key=lambda place: -self.hits[place].score)

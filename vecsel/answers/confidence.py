@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-UNCERTAIN = 0.6  # a lower confidence is flagged
+UNCERTAIN = 0.5  # a lower confidence is flagged
 
 
 class Signs(NamedTuple):
@@ -11,15 +11,16 @@ class Signs(NamedTuple):
 
     lead: float  # in hybrid score, over the best passage with other words; negative if it trailed
     gap: float  # the square root of that lead in the final order
-    dense: float  # its dense score on the hybrid scale, unless the reranker has judged it
+    dense: float  # its dense score, on the hybrid scale
+    topical: float  # the same up to 0.3, below which a passage is on another subject
     coverage: float  # its BM25 score, as a share of the most that the question could score
     agreement: float  # 1 if dense search picks the same passage under all three weightings
-    logit: float  # the reranker's score, if it ran
+    endorsement: float  # the reranker's logit above 3; right paraphrases often score far lower
 
 
 # An intercept, then a weight for each sign.
-SEARCHED = (-3.62, 0.36, 4.36, 2.95, 1.84, 0.02, 0.0)
-RERANKED = (-1.71, 2.29, 0.97, 0.0, 0.0, 0.0, 0.23)
+SEARCHED = (-6.54, 0.0, 4.93, 0.75, 15.65, 0.14, 0.0, 0.0)
+RERANKED = (-4.2, 2.3, 0.92, 0.0, 10.56, 0.0, 0.06, 0.24)
 
 
 def confidence(signs: Signs, model: tuple[float, ...]) -> float:

@@ -15,7 +15,7 @@ from vecsel.search.postings import Postings
 from vecsel.search.simd import prefetch
 
 KEYWORD_WEIGHT = 0.4
-SHORT_COST = 0.2  # what a passage with no words loses; one of `Blend.full_length` loses nothing
+SHORT_COST = 0.4  # what a passage with no words loses; one of `Blend.full_length` loses nothing
 FULL_LENGTH = 16
 
 
@@ -34,7 +34,7 @@ def _fuse(blend: Blend, dense: Float, keyword: Float, length: Float) -> Float:
     return np.float32(
         (np.float64(dense) - blend.dense_offset) * blend.dense_gain
         + blend.keyword_gain * keyword
-        - SHORT_COST * lacking
+        - SHORT_COST * lacking * lacking
     )
 
 

@@ -68,10 +68,10 @@ class Searcher:
 
         The mean passage then scores 0, and a typical one scores about 1 against itself.
         """
-        if not self.routers:
-            return 0.0, 1.0
         spread = float(weights @ self._variance) if len(self._variance) else 0.0
-        return float((query * weights) @ self.snapshot.moments.mean), 1 / spread if spread else 1.0
+        if not spread:
+            return 0.0, 1.0
+        return float((query * weights) @ self.snapshot.moments.mean), 1 / spread
 
     def scopes(self, request: Request) -> list[tuple[int, Scope]]:
         """Return the place and the scope of each part that has rows in scope."""

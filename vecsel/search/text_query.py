@@ -137,8 +137,8 @@ class TextQuery:
     ) -> tuple[Table, Postings, Terms, Job, int, Mask, Window]:
         """Return the arguments with which both sweeping kernels start."""
         router, base = self._searcher.routers[place], self._searcher.row_map.bases[place]
-        spans, *rest = self._terms[place]
-        terms = Terms(spans.copy(), *rest)
+        spans, weights, slope = self._terms[place]
+        terms = Terms(spans.copy(), weights, slope)
         return router.table, router.lexicon.postings(), terms, job, base, scope.mask, new_window()
 
     def _search(self, job: Job, place: int, scope: Scope) -> None:

@@ -157,3 +157,13 @@ def paragraph_around(before: str, passage: str, after: str) -> str:
         if low < end and high > start:
             start, end = min(start, low), max(end, high)
     return text[start:end]
+
+
+def is_heading(passage: str) -> bool:
+    """Tell whether a passage is a few words that state nothing: no figure and no sentence's end."""
+    return (
+        len(passage) <= _NARROWEST_WRAP
+        and len(passage.split()) <= 5
+        and not _SENTENCE_END.search(passage.rstrip())
+        and not re.search(r"\d|:\s*\w", _ITEM.sub("", passage, 1))
+    )

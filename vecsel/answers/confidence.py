@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-UNCERTAIN = 0.5  # a lower confidence is flagged
+UNCERTAIN = 0.6  # a lower confidence is flagged
 
 
 class Signs(NamedTuple):

@@ -74,6 +74,7 @@ def test_a_tiny_index_knows_what_it_can_answer():
     for _ in range(2):
         assert not index.ask("When is breakfast served?").uncertain
         assert index.ask("Who wrote Hamlet?").uncertain
+        assert index.ask("Is there a pool?").uncertain
         index.add(Document("b", "Dogs stay free. Parking costs twenty euros a night."))
 
 

@@ -98,7 +98,7 @@ def test_answers_may_be_words_or_documents_under_other_headers(hotels):
         }
     )
     evaluation = hotels.evaluate(frame, match="text", ask=False)
-    assert (evaluation.questions, evaluation.skipped) == (2, 2)
+    assert (evaluation.questions, evaluation.skipped, evaluation.absent) == (2, 2, 1)
     assert evaluation.method("keyword").top1.value == 0.5
     assert hotels.evaluate(frame[:1], ask=False).match == "text"
 
@@ -106,6 +106,15 @@ def test_answers_may_be_words_or_documents_under_other_headers(hotels):
     assert evaluation.match == "document"
     assert evaluation.method("hybrid", "global").ndcg.value == 1
     assert evaluation.method("ask").top1.interval is None
+
+
+def test_an_answer_inside_a_number_is_no_match(hotels):
+    rows = [
+        {"text": "How much is a late check-out?", "document": "aurelia", "answers": answers}
+        for answers in ("40", ["4 p.m."], "0 euros")
+    ]
+    evaluation = hotels.evaluate(rows, ask=False)
+    assert (evaluation.method("keyword").top1.value, evaluation.absent) == (pytest.approx(2 / 3), 1)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,18 @@ def test_shorthand_dates_and_nested_fields():
     assert matching({}) == [0, 1, 2]
 
 
+def test_a_date_stands_for_its_whole_day():
+    day, at = datetime.date(2024, 2, 1), datetime.datetime
+    values = [at(2024, 1, 31, 23, 59), day, at(2024, 2, 1), at(2024, 2, 1, 18), at(2024, 2, 2)]
+    matching = filled([{"t": value} for value in values])
+    assert matching({"t": day}) == matching({"t": "2024-02-01"}) == [1, 2, 3]
+    assert matching({"t": {"$lte": day}}) == [0, 1, 2, 3]
+    assert matching({"t": {"$gt": day}}) == [4]
+    assert matching({"t": {"$gte": at(2024, 2, 1)}}) == [1, 2, 3, 4]
+    assert matching({"t": at(2024, 2, 1)}) == [1, 2]
+    assert filled([{"t": "2024-02-01-a"}])({"t": "2024-02-01"}) == []
+
+
 def nested(depth):
     return {"$not": nested(depth - 1)} if depth else {"a": 1}
 

@@ -254,3 +254,21 @@ def test_ingest_holds_a_bounded_part_of_its_input(monkeypatch, path, tmp_path):
     finally:
         tracemalloc.stop()
         pa.set_memory_pool(default)
+
+
+def test_generated_ids_do_not_depend_on_the_order_of_columns(index):
+    table = pa.table({"text": ["x", "y"], "v": [[1.0], [2.0]], "a": [1, 2], "b": [3, 4]})
+    index.ingest(table, vector="v")
+    ids = list(index)
+    assert index.ingest(table.select(["b", "v", "a", "text"]), vector="v").replaced == 2
+    assert list(index) == ids
+    index.delete(ids[0])
+    assert [index.get(id).text for id in index] == ["y"]
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*/*.parquet", "**/*.parquet"])
+def test_partition_folders_become_columns_under_a_folder_or_a_wildcard(tmp_path, pattern):
+    root, index = tmp_path / "run=1" / "data", vecsel.Index()
+    pq.write_to_dataset(pa.table({"v": [[1.0]], "city": ["Rome"]}), root, partition_cols=["city"])
+    index.ingest(root / pattern, text=None, vector="v")
+    assert index.search([1])[0].metadata == {"city": "Rome"}

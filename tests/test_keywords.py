@@ -59,7 +59,8 @@ def expected_scores(oracle, mode, weighting, document):
     words = [oracle.documents[id].passages[passage].split() for id, passage in keys]
     peer = bm25s.BM25(k1=1.2, b=0.5, method="lucene", dtype="float64")
     peer.index(words, show_progress=False)
-    keyword = np.array([peer.get_scores(query.split()) for query in QUERIES])
+    count = list if mode == "keyword" else lambda terms: sorted(set(terms))
+    keyword = np.array([peer.get_scores(count(query.split())) for query in QUERIES])
     if mode == "keyword":
         return keys, np.where(keyword > 0, keyword, -np.inf)
     queries, vectors = Encoder().encode_queries(QUERIES).astype(np.float64), oracle.vectors()

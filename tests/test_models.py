@@ -216,7 +216,7 @@ def test_the_end_of_a_long_fixed_passage_or_query_counts():
     first, second = index.search("penguins")
     assert (first.document_id, first.text) == ("with", FILLER + tail)
     assert first.score > second.score + 0.1
-    assert index.search(FILLER + tail)[0].score == pytest.approx(1, abs=1e-3)
+    assert index.search(FILLER + tail, mode="dense")[0].score == pytest.approx(1, abs=1e-3)
 
 
 def test_the_graph_keeps_the_recall_for_real_questions(monkeypatch):
@@ -278,3 +278,10 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
     assert run_python(script, path, HOTELS, env=cold) == "Smoking True\nFalse\n"
     assert list(tmp_path.glob("cold/kernels/**/*.nbi"))
     assert list(tmp_path.glob("cold/models/*/model.xml"))
+
+
+def test_a_model_that_never_fitted_the_vectors_can_be_replaced(path):
+    with vecsel.Index(path, model=MPNET) as index:
+        index.add(np.eye(384)[:2])
+    with vecsel.Index(path, model=MINILM) as index:
+        assert len(index.search("text")) == 2

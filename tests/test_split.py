@@ -19,6 +19,8 @@ def passages(text, split="sentence", language="en"):
             ["Dr. Rossi arrives at 3 p.m. on Friday.", "It costs $5.50, e.g. by card!", "Why?"],
             " ",
         ),
+        ("en", ['The 12" pizza is good.', "The pool is warm.", 'A 16" one is better.'], " "),
+        ("en", ["Too bad :( we left.", "The pool is warm.", "Come again :) soon."], " "),
         ("de", ["Am 3. Oktober ist z. B. geschlossen.", "Die Straße ist gesperrt."], " "),
         ("tr", ["Çıkış saati on ikidir.", "Kahvaltı dahil mi?"], " "),
         ("zh", ["早餐七点开始。", "可以带狗吗？"], ""),

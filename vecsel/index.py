@@ -118,6 +118,10 @@ class Index:
         """Count documents."""
         return sum(part.documents for part in self._store.snapshot().parts)
 
+    def __iter__(self) -> Iterator[str]:
+        """Yield the ids of the documents that there are now, oldest first."""
+        return self._store.snapshot().ids()
+
     def __contains__(self, id: object) -> bool:
         snapshot = self._store.snapshot()
         try:
@@ -368,7 +372,7 @@ class Index:
         )
         chosen = self._model.reranker(reranker, settings.language) if ask else None
         methods = evaluate(searcher, labelled, judge, encoder, chosen, ask=ask)
-        return Evaluation(len(labelled), skipped, judge.match, methods)
+        return Evaluation(len(labelled), skipped, judge.absent, judge.match, methods)
 
     def get(self, id: Id) -> Document:
         """Return a document with its text, passages, vectors and metadata."""

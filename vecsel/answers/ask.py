@@ -71,6 +71,8 @@ class Shortlist:
             _, dense, keyword = query.score(place, own)
             self._dense[picks] = (dense - query.blend.dense_offset) * query.blend.dense_gain
             self._coverage[picks] = keyword / (query.total_weight or 1)
+        if not searcher.snapshot.moments.spread.any():  # with one passage, there is no dense scale
+            self._dense = self._coverage
         winners = (
             np.argmax(searcher.weighted(self._rows, weighting, location) @ vector[0])
             for weighting in WEIGHTINGS
@@ -78,11 +80,11 @@ class Shortlist:
         self._agree = len({self._wordings[winner] for winner in winners}) == 1
 
     def _lead(self, scores: list[float]) -> float:
-        """Return how far the best passage is ahead of all that say something else."""
+        """Return how far the best passage is ahead of all in other words, or else of the mean."""
         best = self._order[0]
         pairs = zip(scores, self._wordings, strict=True)
         others = [score for score, wording in pairs if wording != self._wordings[best]]
-        return scores[best] - max(others, default=-math.inf)
+        return scores[best] - max(others, default=min(scores[best], 0.0))
 
     def signs(self) -> Signs:
         best, final = self._order[0], [hit.score for hit in self.hits]

@@ -55,10 +55,14 @@ class MethodScores:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`skipped` counts rows with no question or no answer. `match` is how answers were read."""
+    """`skipped` counts rows with no question or no answer, and `match` is how answers were read.
+
+    `absent` counts the questions whose answers are not in the index. They are misses.
+    """
 
     questions: int
     skipped: int
+    absent: int
     match: str
     methods: list[MethodScores]
 

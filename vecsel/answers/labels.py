@@ -1,10 +1,13 @@
 """Reads labelled questions, and tells which hits answer them."""
 
 import math
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 
@@ -41,10 +44,13 @@ def _column(source: Source, role: str, name: str | None) -> str | None:
         name = next((usual for usual in _USUAL[role] if usual in present), None)
         if name is None and role in ("document", "grades"):
             return None
-    return find_column(source, role, _USUAL[role][0] if name is None else name)
+    way_out = f"; name the right one with {role}= (--{role})"
+    return find_column(source, role, _USUAL[role][0] if name is None else name, way_out)
 
 
 def _answers(labels: Any, grades: Any) -> dict[str, float]:
+    if isinstance(labels, dict) and "text" in labels:  # as in SQuAD
+        labels = labels["text"]
     labels = labels if isinstance(labels, list) else [labels]
     grades = (
         [1] * len(labels) if grades is None else grades if isinstance(grades, list) else [grades]
@@ -75,15 +81,29 @@ def _questions(source: Source, names: dict[str, str | None]) -> Iterator[Questio
         yield Question(text, scope, answers) if text and text.strip() and answers else None
 
 
+def _table(rows: list[Any]) -> pa.Table:
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        raise InputError('expected one or more questions such as {"text": ..., "answers": [...]}')
+    listed = {key for row in rows for key, value in row.items() if isinstance(value, list)}
+    alike = [
+        {
+            key: [value] if key in listed and isinstance(value, str | int) else value
+            for key, value in row.items()
+        }
+        for row in rows
+    ]
+    try:
+        return pa.Table.from_struct_array(pa.array(alike))
+    except (pa.ArrowException, TypeError) as error:
+        raise InputError(f"each field must have one type in all questions: {error}") from None
+
+
 def read_questions(
     source: Any, *, text: str | None, answers: str | None, document: str | None, grades: str | None
 ) -> tuple[list[Question], int]:
     """Return the questions that have a text and an answer, and the number of other rows."""
-    if isinstance(source, list) and source and all(isinstance(row, dict) for row in source):
-        try:
-            source = pa.Table.from_struct_array(pa.array(source))
-        except (pa.ArrowException, TypeError) as error:
-            raise InputError(f"each field must have one type in all questions: {error}") from None
+    if isinstance(source, list) and not (source and isinstance(source[0], str | os.PathLike)):
+        source = _table(source)
     names = {"text": text, "answers": answers, "document": document, "grades": grades}
     rows = [row for part in open_sources(source) for row in _questions(part, names)]
     questions = list(filter(None, rows))
@@ -92,14 +112,28 @@ def read_questions(
     return questions, len(rows) - len(questions)
 
 
+def _holds(text: str, answer: str) -> bool:
+    """Tell whether squeezed text has an answer, other than inside a number or late in a word."""
+    if answer not in text:
+        return False
+    pattern = re.escape(answer)
+    if re.match("[a-z0-9]", answer):
+        pattern += f"(?<![a-z0-9]{pattern})"
+    return bool(re.search(pattern + r"(?!\d)" * answer[-1].isdigit(), text))
+
+
 class Judge:
-    """`match` says what an answer is: "document", "text", or a field of the metadata."""
+    """`match` says what an answer is: "document", "text", or a field of the metadata.
+
+    `absent` counts the questions that have no answer in the index.
+    """
 
     def __init__(self, snapshot: Snapshot, questions: list[Question], match: str | None) -> None:
-        self._snapshot, self._questions = snapshot, questions
         tried = ("passage_id", "document", "text") if match is None else (match,)
         for self.match in tried:
-            if self._fits(0.5 if match is None else 0.0):
+            known = self._finder(snapshot)
+            self.absent = sum(not any(map(known, question.answers)) for question in questions)
+            if self.absent < len(questions) * (0.5 if match is None else 1):
                 return
         raise InputError(
             f"too few of the answers, such as {next(iter(questions[0].answers))!r}, are in this "
@@ -107,21 +141,21 @@ class Judge:
             '"document" for ids, "text" for words of the right passage, or a metadata field'
         )
 
-    def _fits(self, share: float) -> bool:
-        """Tell whether the index has an answer to more than this share of a sample of questions."""
-        sample = self._questions[:: -(-len(self._questions) // 50)]
-        segments = [part.segment for part in self._snapshot.parts]
+    def _finder(self, snapshot: Snapshot) -> Callable[[str], object]:
+        """Return a test of whether the index has an answer."""
         if self.match == "document":
-            known: Any = {id for one in sample for id in one.answers if self._snapshot.find(id)}
-        elif self.match == "text":
-            texts = (segment.file.arrays["text"].tobytes() for segment in segments)
-            known = _squeezed(" ".join(text.decode(errors="replace") for text in texts))
-        else:
-            records = (record for segment in segments for record in segment.records())
-            known = {str(orjson.loads(record).get(self.match)) for record in records}
-        spell = _squeezed if self.match == "text" else str
-        found = sum(any(spell(answer) in known for answer in one.answers) for one in sample)
-        return found > share * len(sample)
+            return snapshot.find
+        live = [(part.segment, part.rows()) for part in snapshot.parts]
+        if self.match == "text":
+            passages = (text for segment, rows in live for text in segment.passage_texts(rows))
+            whole = "\n".join(_squeezed(text.decode(errors="replace")) for text in passages)
+            return lambda answer: _holds(whole, _squeezed(answer))
+        records = (
+            record
+            for segment, rows in live
+            for record in segment.records(np.unique(segment.record_of[rows]))
+        )
+        return {str(orjson.loads(record).get(self.match)) for record in records}.__contains__
 
     def ideal(self, question: Question) -> list[float]:
         """Return the gains of the best possible hits."""
@@ -134,7 +168,7 @@ class Judge:
             wanted = {_squeezed(answer): grade for answer, grade in question.answers.items()}
             for place, hit in enumerate(hits):
                 text = _squeezed(hit.text or "")
-                if grades := [grade for answer, grade in wanted.items() if answer in text]:
+                if grades := [grade for answer, grade in wanted.items() if _holds(text, answer)]:
                     return [0.0] * place + [max(grades)]
             return []
         left = dict(question.answers)

@@ -15,7 +15,6 @@ from vecsel.cli.output import (
     print_hits,
     print_json,
 )
-from vecsel.errors import InputError
 from vecsel.index import Index
 
 
@@ -51,8 +50,6 @@ def ingest(arguments: Namespace) -> None:
 
 
 def search(arguments: Namespace) -> None:
-    if (arguments.query is None) == (arguments.vector is None):
-        raise InputError("give either a QUERY or --vector")
     with _querying(arguments) as index:
         hits = index.search(
             arguments.vector if arguments.query is None else arguments.query,

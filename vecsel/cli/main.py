@@ -30,10 +30,6 @@ def _weighting(text: str) -> Any:
     return _json(text) if text.startswith("[") else text
 
 
-def _reranker(text: str) -> str | None:
-    return None if text.lower() == "none" else text
-
-
 def _scope_options(option: Any) -> None:
     option("--document", metavar="ID", help="only this document")
     option("--where", metavar="JSON", type=_json, help='a filter, such as \'{"city": "Rome"}\'')
@@ -41,7 +37,7 @@ def _scope_options(option: Any) -> None:
 
 def _reranker_option(option: Any) -> None:
     summary = "a cross-encoder's name or folder, or none (default: the language's, if it has one)"
-    option("--reranker", metavar="NAME", type=_reranker, default="auto", help=summary)
+    option("--reranker", metavar="NAME", default="auto", help=summary)
 
 
 def _parser() -> _Parser:
@@ -127,7 +123,10 @@ def _parser() -> _Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
+        parser.error("search needs either a QUERY or --vector")
     try:
         arguments.run(arguments)
         sys.stdout.flush()

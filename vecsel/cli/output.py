@@ -57,7 +57,7 @@ def print_answer(answer: Answer | None) -> None:
     hit, doubt = answer.hit, " (uncertain)" if answer.uncertain else ""
     fields = {
         "answer": hit.text,
-        "from": f"{hit.document_id}, passage {hit.passage}",
+        "from": f"{hit.document_id}, passage {hit.passage}, score {hit.score:.4f}",
         "confidence": f"{answer.confidence:.2f}{doubt}",
     }
     print_fields(fields | ({} if answer.context == hit.text else {"context": answer.context}))
@@ -67,6 +67,9 @@ def print_answer(answer: Answer | None) -> None:
 
 
 def print_explanation(explanation: Explanation) -> None:
+    if not explanation.views["none"].hits:
+        print("no passages in scope")
+        return
     for name, view in explanation.views.items():
         print(f"weighting {name}, crowding {view.crowding:.1f}")
         print_hits(view.hits)
@@ -102,7 +105,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     ]
     _print_table([("mode", "weighting", "top-1", "MRR@10", "nDCG@10"), *rows])
     print(
-        f"\n{evaluation.questions:,} questions, {evaluation.skipped:,} rows skipped; "
-        f"answers matched by {one_line(evaluation.match)}\n"
+        f"\nquestions: {evaluation.questions:,}; not in the index: {evaluation.absent:,}; "
+        f"rows skipped: {evaluation.skipped:,}; matched by: {one_line(evaluation.match)}\n"
         "[ ]: 95% interval of the gain over the first row; *: it excludes 0"
     )

@@ -132,6 +132,8 @@ class Reader:
                 self._column("metadata", name, _is_metadata, "plain values") for name in metadata
             )
             self.metadata, self.skipped_columns = list(filter(None, found)), []
+        if self.id is None:  # so that a generated id does not depend on the order of columns
+            self.metadata.sort()
 
     def _column(self, role: str, name: object, fits: Any, expected: str) -> str | None:
         if name is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,13 +72,19 @@ def _partition_value(text: str) -> Any:
     return int(text) if text.isdecimal() and len(text) < 19 and str(int(text)) == text else text
 
 
-def _folder_sources(folder: Path) -> Iterator[ParquetSource]:
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
+def _file_source(path: Path, root: Path) -> ParquetSource:
+    pairs = (part.split("=", 1) for part in path.parts[len(root.parts) : -1] if "=" in part)
+    return ParquetSource(path, {key: _partition_value(value) for key, value in pairs})
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for file in sorted(path.rglob("*")):
+        parts = file.relative_to(path).parts
         hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-        if path.suffix.lower() in (".parquet", ".pq") and path.is_file() and not hidden:
-            pairs = (part.split("=", 1) for part in parts[:-1] if "=" in part)
-            yield ParquetSource(path, {key: _partition_value(value) for key, value in pairs})
+        if file.suffix.lower() in (".parquet", ".pq") and file.is_file() and not hidden:
+            yield file
 
 
 def _path_sources(pattern: str) -> list[ParquetSource]:
@@ -85,11 +92,10 @@ def _path_sources(pattern: str) -> list[ParquetSource]:
     names = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
     if not names:
         raise NotFoundError(f"no file or folder matches {pattern}")
-    sources = [
-        source
-        for path in map(Path, names)
-        for source in (_folder_sources(path) if path.is_dir() else [ParquetSource(path, {})])
-    ]
+    # Folders stand for columns from where the pattern stops naming one place.
+    root = Path(*itertools.takewhile(lambda part: part == glob.escape(part), Path(pattern).parts))
+    root = Path(pattern) if names == [pattern] else root
+    sources = [_file_source(file, root) for name in names for file in _files(Path(name))]
     if not sources:
         raise NotFoundError(f"{pattern} holds no .parquet file")
     return sources
@@ -102,6 +108,8 @@ def open_sources(source: Any) -> list[Source]:
         # Patterns may overlap, and a file counts once.
         found = (part for item in items for part in _path_sources(os.fspath(item)))
         return list({os.path.realpath(part.name): part for part in found}.values())
+    if type(source).__name__ == "LazyFrame":
+        raise InputTypeError("got a LazyFrame; call its collect(), or name its parquet files")
     if not hasattr(source, "__arrow_c_stream__") and not hasattr(source, "columns"):
         raise InputTypeError(
             f"got a {type(source).__name__} as the source, expected a path, a list of paths, "

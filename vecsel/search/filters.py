@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ MAX_DEPTH = 32
 _OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $not"
 # Values compare only within a kind, so that True is not 1 and "5" is not 5.
 _KINDS = {type(None): 0, bool: 1, int: 2, float: 2, str: 3}
+_DAY = re.compile(r"(\d{4}-\d\d-\d\d)(T00:00:00(?:\+00:00)?)?")
 
 _Key = tuple[int, Any]
 _Test = Callable[["Columns"], Mask]
@@ -28,6 +30,18 @@ def _keys(value: Any) -> Iterator[_Key]:
     for item in value if isinstance(value, list) else (value,):
         if type(item) in _KINDS:
             yield _KINDS[type(item)], item
+
+
+def _equals(key: _Key) -> list[tuple[_Key, _Key]]:
+    """Return the ranges of equal keys: a date is its whole day, and midnight is its date."""
+    kind, value = key
+    if not (isinstance(value, str) and (day := _DAY.fullmatch(value))):
+        return [(key, key)]
+    date = kind, day[1]
+    return [
+        (date, date),
+        (key, key) if day[2] else ((kind, f"{value}T00:"), (kind, f"{value}T24:")),
+    ]
 
 
 def _lookup(record: Any, name: str) -> Any:
@@ -54,15 +68,19 @@ class _Column:
         wanted = np.zeros(len(self.keys), bool)
         for key in keys:
             first, last = (bisect.bisect_left(self.keys, (key[0] + step,)) for step in (0, 1))
-            low = bisect.bisect_left(self.keys, key)
-            high = low + (self.keys[low : low + 1] == [key])
+            equal = [
+                (bisect.bisect_left(self.keys, least), bisect.bisect_right(self.keys, most))
+                for least, most in _equals(key)
+            ]
+            low, high = equal[0][0], equal[-1][1]
             ranges = {
                 "$gt": (high, last),
                 "$gte": (low, last),
                 "$lt": (first, low),
                 "$lte": (first, high),
             }
-            wanted[slice(*ranges.get(operator, (low, high)))] = True
+            for span in [ranges[operator]] if operator in ranges else equal:
+                wanted[slice(*span)] = True
         mask = np.zeros(self.size, bool)
         mask[self.owners[wanted[self.ranks]]] = True
         return mask

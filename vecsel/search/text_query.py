@@ -61,7 +61,9 @@ class TextQuery:
             self._location,
             self._searcher.routers,
         )
-        repeats = Counter(analyzer_for(snapshot.settings.language).query_terms(text))
+        terms = analyzer_for(snapshot.settings.language).query_terms(text)
+        # Beside a dense score, which cannot grow so, a repeated word must not count again.
+        repeats = Counter(terms) if self._vector is _NO_VECTOR else dict.fromkeys(terms, 1)
         hashes, frequencies = hash_terms(list(repeats)), np.zeros(len(repeats), np.int64)
         spans, passages, length = {}, 0, 0
         for place in range(len(routers)) if location is None else [location.part]:

@@ -126,7 +126,5 @@ class Draft:
         if self._moments.imprecise:
             self._moments = Moments.empty(len(self._moments.mean))
             for part in parts:
-                rows = np.arange(part.segment.rows)
-                live = rows if part.live_rows is None else rows[part.live_rows]
-                self._moments += _moments(part.segment, live)
+                self._moments += _moments(part.segment, part.rows())
         return Snapshot(self.settings, parts, self._moments, self.base.version + 1)

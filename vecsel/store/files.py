@@ -32,6 +32,8 @@ def sync_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which becomes `path`, durably, if the block succeeds."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise OSError("it is a folder" if path.is_dir() else "its folder does not exist")
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         yield temporary

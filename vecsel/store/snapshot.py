@@ -1,5 +1,6 @@
 """One committed state of an index. Nothing in it changes, so any thread may read it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -44,6 +45,11 @@ class Part:
     def live_rows(self) -> Mask | None:
         return None if self.alive is None else np.repeat(self.alive, self.segment.counts)
 
+    def rows(self) -> Integers:
+        """Return the live rows."""
+        live = self.live_rows
+        return np.arange(self.segment.rows) if live is None else np.flatnonzero(live)
+
     @cached_property
     def passages(self) -> int:
         live = self.live_rows
@@ -78,6 +84,12 @@ class Snapshot:
             if found and (part.alive is None or part.alive[found[0]]):
                 return Location(place, *found)
         return None
+
+    def ids(self) -> Iterator[str]:
+        for part in self.parts:
+            everything = np.arange(part.segment.documents)
+            live = everything if part.alive is None else everything[part.alive]
+            yield from map(bytes.decode, part.segment.ids(live))
 
     def locate(self, id: str) -> Location:
         if (location := self.find(id)) is None:

@@ -66,18 +66,19 @@ class ModelBinding:
 
     def reranker(self, choice: object, language: str) -> Reranker | None:
         """Return the cross-encoder of this name; for "auto", the language's, if it has one."""
-        auto = isinstance(choice, str) and choice == "auto"
-        name = DEFAULT_RERANKERS.get(language) if auto else model_name(choice, "reranker")
-        if name is None:
+        name = model_name(choice, "reranker")
+        if name == "auto":
+            name = DEFAULT_RERANKERS.get(language)
+        if name is None or name.lower() == "none":
             return None
         with self._lock:
             if self._reranker is None or self._reranker.name != name:
                 self._reranker = Reranker(name, self._device)
             return self._reranker
 
-    def _loads(self, name: str) -> bool:
+    def _usable(self, name: str, settings: Settings) -> bool:
         try:
-            return bool(self._load(name))
+            return settings.dimension in (None, self._load(name).dimension)
         except ModelError:
             return False
 
@@ -94,11 +95,11 @@ class ModelBinding:
             self.for_reading(settings)
             return settings
         if stored.model_record is not None:
-            fits = self._loads(self.asked) and _same_model(
+            fits = self._usable(self.asked, stored) and _same_model(
                 self._load(self.asked).record, stored.model_record
             )
         else:
-            fits = not self._loads(stored.model) and self._loads(self.asked)
+            fits = not self._usable(stored.model, stored) and self._usable(self.asked, stored)
         if not fits:
             raise ModelError(
                 f"got model={self.asked!r}, but this index belongs to {stored.model!r}; "
@@ -114,7 +115,7 @@ class ModelBinding:
         if (name := self.asked or settings.model) is None:
             raise ModelError(
                 "this index was filled with vectors and has no model, so it cannot encode text; "
-                "pass vectors, or open it with the model that made them (model=, --model)"
+                "pass vectors (--vector), or name the model that made them (model=, --model)"
             )
         encoder = self._load(name)
         if settings.dimension not in (None, encoder.dimension):

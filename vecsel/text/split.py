@@ -19,6 +19,9 @@ _MARKER = (
 _ITEM = re.compile(rf"\s*(?:{_MARKER}\s|[•◦▪‣|]|#{{1,6}}\s)")
 _HEADING = re.compile(r"\s*#{1,6}\s")
 _ONLY_MARKER = re.compile(rf"(?:#+\s+)?{_MARKER}")
+_EMOTICON = re.compile(r"(?<!\S)[:;]-?[()](?!\w)")
+_OPENING_QUOTE = re.compile(r'(?<!\w)"\w')
+_INCHES = re.compile(r'(?<=\d)"')
 _WORD = re.compile(r"[^\W_]")
 _SENTENCE_END = re.compile(r"[.!?。！？؟।][\"'”’»)\]]*$")
 _CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
@@ -66,6 +69,12 @@ def _runs_on(line: str, following: str, width: int) -> bool:
     return full and width * (2 if wide else 1) >= _NARROWEST_WRAP and len(line) <= _WIDEST_WRAP
 
 
+def _without_false_pairs(text: str) -> str:
+    """Hide emoticons and inch marks: nothing is split between two brackets or quotation marks."""
+    text = _EMOTICON.sub(lambda face: "~" * len(face[0]), text)
+    return text if _OPENING_QUOTE.search(text) else _INCHES.sub("″", text)
+
+
 def _sentences(text: str, lines: list[Span], language: str) -> Iterator[Span]:
     width = max(end - start for start, end in lines)
     starts, ends = [lines[0][0]], []
@@ -76,7 +85,7 @@ def _sentences(text: str, lines: list[Span], language: str) -> Iterator[Span]:
     for start, end in zip(starts, [*ends, lines[-1][1]], strict=True):
         # Same length, so the offsets hold; and cutting only at starts can lose no character.
         flat = re.sub(f"[{_LINE_BREAKS}]", " ", text[start:end])
-        found = sentencex.get_sentence_boundaries(language, flat)
+        found = sentencex.get_sentence_boundaries(language, _without_false_pairs(flat))
         cuts = sorted({0, len(flat), *(sentence["start_index"] for sentence in found)})
         for low, high in itertools.pairwise(cuts):
             if not flat[low:high].isspace():

@@ -18,7 +18,7 @@ from vecsel.text.encoder import Encoder
 from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
 
 # The ways in which a question is asked for fitting, and the share of each.
-_MIX = {"its document": 0.55, "all": 0.15, "alone": 0.15, "another document": 0.1, "removed": 0.05}
+_MIX = {"its document": 0.6, "all": 0.1, "alone": 0.2, "another document": 0.07, "removed": 0.03}
 
 
 def _scopes(labelled: LabelledSet, questions: list[Row], way: str) -> Iterator[dict[str, Any]]:
@@ -46,7 +46,7 @@ def _is_right(question: Row, hit: vecsel.Hit) -> bool:
 def _shortlists(labelled: LabelledSet, count: int) -> Iterator[tuple[Row, ask.Shortlist]]:
     index, pool = labelled.index(), itertools.cycle(labelled.part(tuning=True))
     encoder = Encoder(index.info()["model"], "auto")
-    count = min(count, 12 * len(labelled.part(tuning=True)))  # a small set repeats, within reason
+    count = min(count, max(len(labelled.part(tuning=True)), 1200))  # a small set repeats
     for way, share in _MIX.items():
         questions = list(itertools.islice(pool, round(share * count)))
         for question, scope in zip(questions, _scopes(labelled, questions, way), strict=True):
@@ -70,7 +70,8 @@ def _logistic(examples: list[tuple[Signs, bool]]) -> tuple[float, ...]:
     def loss(weights: np.ndarray) -> float:
         return -log_expit((2 * right - 1) * (signs @ weights)).sum() + 0.05 * weights @ weights
 
-    bounds = [(None, None)] + [(0, None)] * len(Signs._fields)
+    # Beside the lead, agreement adds nothing on these sets; it keeps a small weight for others.
+    bounds = [(None, None)] + [(0.1 * (sign == "agreement"), None) for sign in Signs._fields]
     return tuple(minimize(loss, np.zeros(len(bounds)), bounds=bounds).x.round(2).tolist())
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -101,8 +102,9 @@ def main() -> None:
 
     shutil.rmtree(corpus.folder / "index.vecsel", ignore_errors=True)
     index = vecsel.Index(corpus.folder / "index.vecsel")
-    counts = index.ingest(corpus.parquet, id="id", vector="vector")
-    builds, peers = [{"method": "vecsel", "graph, s": counts.maintenance_seconds}], {}
+    with mock.patch("vecsel.search.routes.GRAPH_ROWS", 2**62):  # to time the graph by itself
+        index.ingest(corpus.parquet, id="id", vector="vector")
+    builds, peers = [{"method": "vecsel", "graph, s": timed(index.optimize)[0]}], {}
     for peer, build in PEERS.items():
         seconds, peers[peer] = timed(partial(build, corpus.vectors))
         builds.append({"method": peer, "graph, s": seconds})

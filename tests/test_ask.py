@@ -84,7 +84,7 @@ def test_only_a_close_call_is_reranked(hotels, reads):
     assert not answer.uncertain
     assert reads == []
     hotels.ask("Can I bring my dog?")
-    assert 2 <= len(reads[0]) <= 8
+    assert 2 <= len(reads[0]) <= 10
 
 
 def test_the_reranker_corrects_the_search():

@@ -71,7 +71,7 @@ def expected_scores(oracle, mode, weighting, document):
     )
     lengths = np.array(list(map(len, words)))
     lacking = (1 - lengths / min(16, lengths.mean())).clip(min=0)
-    return keys, dense + 0.4 * keyword / math.log(len(keys) + 1) - 0.4 * lacking**2
+    return keys, dense + 0.27 * keyword / math.log(len(keys) + 1) ** 0.75 - 0.4 * lacking**2
 
 
 def recall_of(

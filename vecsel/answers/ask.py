@@ -5,38 +5,22 @@ import math
 import numpy as np
 
 from vecsel.answers.confidence import RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
+from vecsel.answers.verdict import bonuses
 from vecsel.records import WEIGHTINGS, Answer, Floats, Hit, Where
 from vecsel.search.request import Request, check_request
 from vecsel.search.searcher import Searcher
 from vecsel.search.text_query import TextQuery
 from vecsel.store.snapshot import Location, Snapshot
 from vecsel.text.reranker import Reranker
-from vecsel.text.split import is_heading, paragraph_around
+from vecsel.text.split import paragraph_around
 from vecsel.text.terms import analyzer_for
 
-_CANDIDATES = 8
+_CANDIDATES = 10
 _ALTERNATIVES = 4
-_CLOSE = 0.4  # a passage within this of the best hybrid score is a rival
-_SURE = 0.9  # under this confidence the call is close even with no rival: there may be no answer
+_CLOSE = 0.4  # the call is close if another passage is within this of the best hybrid score
+_RIVAL = 0.5  # those within this are then read
+_SURE = 0.9  # under this confidence the call is close even without one: there may be no answer
 _CONTEXT_BYTES = 20_000
-_DOUBTFUL = -4.0  # a logit; lower ones say little about which passage is better
-
-
-def _bonuses(rivals: list[Hit], logits: list[float]) -> list[float]:
-    """Return what reading the rivals adds to their hybrid scores."""
-    # A passage may go on with the subject of a better one before it, and a document's first ones
-    # tend to sum it up. Both are only tie-breakers among passages that look like answers.
-    trust = 1 / (1 + math.exp(min((_DOUBTFUL - max(logits)) / 2, 50)))
-    before = {(hit.document_id, hit.passage + 1): hit.score for hit in rivals}
-    bonuses = []
-    for hit, logit in zip(rivals, logits, strict=True):
-        carried = max(before.get((hit.document_id, hit.passage), hit.score) - hit.score, 0)
-        bonuses.append(
-            0.5 * max(logit, _DOUBTFUL + 0.35 * (logit - _DOUBTFUL))
-            + trust * (3.5 * carried + 0.35 / (1 + hit.passage))
-            - 3.0 * is_heading(hit.text or "")  # the reranker likes them, but they answer nothing
-        )
-    return bonuses
 
 
 def ask_request(snapshot: Snapshot, where: Where | None) -> Request:
@@ -112,14 +96,14 @@ class Shortlist:
 
     def rerank(self, reranker: Reranker) -> None:
         """Reorder the best passage and its rivals. Their scores only rise, so none drops out."""
-        rivals = [hit for hit in self.hits if hit.score >= self.hits[0].score - _CLOSE]
+        rivals = [hit for hit in self.hits if hit.score >= self.hits[0].score - _RIVAL]
         texts = [hit.text for hit in rivals if hit.text]
         if len(texts) < len(rivals) or not reranker.can_read(self._question):
             return
         self._logits[: len(rivals)] = reranker.score(self._question, texts, self._analyzer)
-        bonuses = _bonuses(rivals, self._logits[: len(rivals)].tolist())
-        for hit, bonus in zip(rivals, bonuses, strict=True):
-            hit.score += bonus - min(bonuses)
+        signs = (values[: len(rivals)].tolist() for values in (self._logits, self._coverage))
+        for hit, bonus in zip(rivals, bonuses(rivals, *signs), strict=True):
+            hit.score += bonus
         self._order.sort(key=lambda place: -self.hits[place].score)
         self._reranked = True
 

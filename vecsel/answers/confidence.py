@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-UNCERTAIN = 0.6  # a lower confidence is flagged
+UNCERTAIN = 0.65  # a lower confidence is flagged
 
 
 class Signs(NamedTuple):
@@ -19,8 +19,8 @@ class Signs(NamedTuple):
 
 
 # An intercept, then a weight for each sign.
-SEARCHED = (-6.54, 0.0, 4.93, 0.75, 15.65, 0.14, 0.0, 0.0)
-RERANKED = (-4.2, 2.3, 0.92, 0.0, 10.56, 0.0, 0.06, 0.24)
+SEARCHED = (-6.03, 1.3, 4.46, 0.34, 14.88, 0.25, 0.1, 0.0)
+RERANKED = (-3.68, 1.88, 1.21, 0.0, 8.85, 0.0, 0.1, 0.2)
 
 
 def confidence(signs: Signs, model: tuple[float, ...]) -> float:

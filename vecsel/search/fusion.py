@@ -14,7 +14,7 @@ from vecsel.search.heaps import Float, Int
 from vecsel.search.postings import Postings
 from vecsel.search.simd import prefetch
 
-KEYWORD_WEIGHT = 0.4
+KEYWORD_WEIGHT = 0.27
 SHORT_COST = 0.4  # what a passage with no words loses; one of `Blend.full_length` loses nothing
 FULL_LENGTH = 16
 

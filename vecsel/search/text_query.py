@@ -50,7 +50,7 @@ class TextQuery:
         if vector is not None:
             self.blend = Blend(
                 *searcher.dense_scale(vector[0], self._weights),
-                KEYWORD_WEIGHT / math.log(max(passages, 1) + 1),
+                KEYWORD_WEIGHT / math.log(max(passages, 1) + 1) ** 0.75,
                 min(float(FULL_LENGTH), mean_length),
             )
 

@@ -36,6 +36,8 @@ class RowMap:
             rows = rows[: rows.index(-1)]
         if not rows:
             return []
+        if len(self.segments) == 1:
+            return self.segments[0].hits(rows, scores, 0)
         place = bisect.bisect(self.bases, min(rows)) - 1
         if max(rows) < self.bases[place + 1]:
             return self.segments[place].hits(rows, scores, self.bases[place])

@@ -1,5 +1,6 @@
 """A segment: an immutable run of whole documents, with their text, metadata and vectors."""
 
+import bisect
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -109,13 +110,18 @@ class Segment:
         after = self._blob("text", stop, min(high, stop + reach))
         return before.decode(errors="ignore"), after.decode(errors="ignore")
 
+    @cached_property
+    def _id_table(self) -> tuple[memoryview, memoryview]:
+        """Views whose items are plain integers, which are far quicker to get than NumPy's."""
+        hashes, documents = (self.file.arrays[name].data for name in ("id_hashes", "id_documents"))
+        return hashes.cast("B").cast("Q"), documents.cast("B").cast("i")
+
     def find(self, id: bytes) -> tuple[int, int, int] | None:
         """Return the document with this id, its first row and the row after its last."""
-        arrays, wanted = self.file.arrays, xxh3_64_intdigest(id)
-        hashes = arrays["id_hashes"]
-        place = int(hashes.searchsorted(np.uint64(wanted)))
-        while place < self.documents and hashes.item(place) == wanted:
-            document = arrays["id_documents"].item(place)
+        (hashes, documents), wanted = self._id_table, xxh3_64_intdigest(id)
+        place = bisect.bisect_left(hashes, wanted)
+        while place < self.documents and hashes[place] == wanted:
+            document = documents[place]
             at = self.file.offsets["documents"] + 24 * document
             first, id_start, _, stop, id_end = _unpack_document(self.file.buffer, at)
             if self._blob("ids", id_start, id_end) == id:
@@ -134,7 +140,7 @@ class Segment:
         """Return a hit for each row, where `base` is the number of the first row here."""
         buffer = self.file.buffer
         passages, documents, record_offsets, ids, text, records = self._hit_offsets
-        hits, last_document, last_record = [], None, None
+        hits, last_document, last_record, flat = [], None, None, False
         passages -= 48 * base
         try:
             for row, score in zip(rows, scores, strict=False):
@@ -151,10 +157,11 @@ class Segment:
                 if record != last_record:
                     left, right = _unpack_pair(buffer, record_offsets + 8 * record)
                     json, last_record = buffer[records + left : records + right], record
-                    metadata, flat = orjson.loads(json), None
-                else:  # each hit owns its metadata, and copying is faster than parsing
-                    flat = flat or (json.rfind(b"{") == 0 and json.find(b"[") < 0)
-                    metadata = metadata.copy() if flat else orjson.loads(json)
+                    metadata, flat = orjson.loads(json), False
+                elif flat or (flat := json.rfind(b"{") == 0 and json.find(b"[") < 0):
+                    metadata = metadata.copy()  # each hit owns its own, and this beats parsing
+                else:
+                    metadata = orjson.loads(json)
                 if start < 0:
                     passage = start = end = None
                 else:

@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -119,3 +121,25 @@ def test_a_mistake_gives_one_line_and_creates_nothing(run, tmp_path, arguments, 
     with pytest.raises(RuntimeError, match=message):
         run(*arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_during_a_graph_build_ends_the_command_at_once_and_keeps_the_rows(path, tmp_path):
+    pq.write_table(pa.table({"v": [[1.0], [2.0]]}), tmp_path / "v.parquet")
+    script = """if True:
+        import os, signal, sys, time
+        from vecsel.cli.main import main
+        from vecsel.search import routes
+        def endless(*_):
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(600)
+        routes.GRAPH_ROWS, routes.build_graph = 1, endless
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.exit(main(sys.argv[1:]))
+        """
+    arguments = ["ingest", path, tmp_path / "v.parquet", "--vector", "v", "--no-text"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, timeout=300
+    )
+    assert (done.returncode, len(vecsel.Index(path, readonly=True))) == (130, 2)
+    assert b"Traceback" not in done.stderr

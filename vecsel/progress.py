@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
+WORKER = "vecsel worker"
 _DELAY = 2.0  # seconds
 
 
@@ -39,8 +40,8 @@ def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:
         except BaseException as error:
             outcome.set_exception(error)
 
-    # A daemon, so that Ctrl-C ends the program without waiting for it.
-    threading.Thread(target=run, daemon=True).start()
+    # Not a daemon: native code that is still running when Python shuts down aborts the process.
+    threading.Thread(target=run, name=WORKER, daemon=False).start()
     with progress_bar(label, None, "s", "{desc}: {elapsed}") as bar:
         while not wait([outcome], timeout=1).done:
             bar.update()

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args
 
@@ -11,6 +12,7 @@ from vecsel import __version__
 from vecsel.cli import commands
 from vecsel.errors import VecselError
 from vecsel.escaping import one_line
+from vecsel.progress import WORKER
 from vecsel.records import Mode, Split
 
 
@@ -137,6 +139,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("vecsel: interrupted; the index is at its last commit", file=sys.stderr)
+        print("vecsel: interrupted; the index is at its last commit", file=sys.stderr, flush=True)
+        if any(thread.name == WORKER for thread in threading.enumerate()):
+            os._exit(130)  # it only builds a cache, and Python would wait for it
         return 130
     return 0

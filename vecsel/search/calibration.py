@@ -42,10 +42,17 @@ class _Trial:
             len(probes), lambda part: scan(table, self._codes, truth.pick(part), 0, rows, 4.0)
         )
         self._kth = truth.scores[:, -1:]
+        self._unsettled = np.arange(len(probes))
 
     def run(self, margin: float, budget: int, *, rough: bool) -> tuple[float, float]:
-        """Return the share of misses and the mean number of estimates."""
-        job = self._new_job().pick(slice(_FEWEST_PROBES if rough else None))
+        """Return the share of misses and the mean number of estimates. Margins must rise.
+
+        A probe that has missed nothing is not walked again, but for the first few, which give the
+        cost.
+        """
+        sample = np.arange(min(_FEWEST_PROBES, len(self._kth)))
+        probes = sample if rough else np.union1d(sample, self._unsettled)
+        job = self._new_job().pick(probes)
         spent = np.empty(len(job.queries))
         limits = Limits(margin, error_allowance(0.99), budget)
 
@@ -57,8 +64,11 @@ class _Trial:
 
         in_chunks(len(spent), work)
         # A walk that gives up misses nothing, since a scan takes over.
-        misses = (job.scores < self._kth[: len(spent)]) & (spent >= 0)[:, None]
-        return float(misses.mean()), float(np.abs(spent).mean())
+        misses = (job.scores < self._kth[probes]) & (spent >= 0)[:, None]
+        if not rough:
+            self._unsettled = probes[misses.any(axis=1)]
+        share = misses.sum() / WALK_K / len(sample if rough else self._kth)
+        return float(share), float(np.abs(spent[sample]).mean())
 
 
 def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:

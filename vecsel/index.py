@@ -34,18 +34,22 @@ from vecsel.records import (
     Where,
 )
 from vecsel.search.modes import find
-from vecsel.search.request import check_request
+from vecsel.search.request import DEFAULT_RECALL, check_request
 from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
 from vecsel.store.catalogue import FORMAT_VERSION
 from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
-from vecsel.store.snapshot import Settings
+from vecsel.store.snapshot import Location, Settings, Snapshot
 from vecsel.store.store import Store
 from vecsel.text.binding import ModelBinding, model_name
 
 _SPLITS = get_args(Split)
 _log = logging.getLogger("vecsel")
+
+
+def _scope(snapshot: Snapshot, document: Id | None) -> Location | None:
+    return None if document is None else snapshot.locate(check_id(document))
 
 
 def _listed(values: Any) -> list[Any]:
@@ -255,7 +259,7 @@ class Index:
         weighting: Weighting = None,
         mode: Mode | None = None,
         distinct: bool = False,
-        recall: float = 0.99,
+        recall: float = DEFAULT_RECALL,
     ) -> list[Hit]:
         """Return the k best passages for a text or a vector; fewer only when fewer are in scope.
 
@@ -267,7 +271,7 @@ class Index:
         searcher = self._current()
         snapshot = searcher.snapshot
         request = check_request(snapshot, k, where, weighting, mode, distinct, recall)
-        location = None if document is None else snapshot.locate(check_id(document))
+        location = _scope(snapshot, document)
         queries = read_queries(query, snapshot.settings, request, self._model, many=False)
         scores, rows = find(searcher, queries, request, location)
         return searcher.row_map.hits(rows.tolist()[0], scores.tolist()[0])
@@ -282,7 +286,7 @@ class Index:
         weighting: Weighting = None,
         mode: Mode | None = None,
         distinct: bool = False,
-        recall: float = 0.99,
+        recall: float = DEFAULT_RECALL,
     ) -> Results:
         """Do as `search` for many queries, on all cores. `document` may be one id a query."""
         searcher = self._current()
@@ -317,7 +321,7 @@ class Index:
         searcher = self._current()
         snapshot, settings = searcher.snapshot, searcher.snapshot.settings
         request = ask_request(snapshot, where)
-        location = None if document is None else snapshot.locate(check_id(document))
+        location = _scope(snapshot, document)
         check_text(question, "the question")
         _, vector = read_queries(question, settings, request, self._model, many=False)
         shortlist = Shortlist(searcher, request, location, question, vector)
@@ -336,8 +340,8 @@ class Index:
         """Return the k best passages by dense score under each weighting, and what moved them."""
         searcher = self._current()
         snapshot = searcher.snapshot
-        request = check_request(snapshot, k, where, None, "dense", False, 0.99)
-        location = None if document is None else snapshot.locate(check_id(document))
+        request = check_request(snapshot, k, where, None, "dense", False, DEFAULT_RECALL)
+        location = _scope(snapshot, document)
         texts, vector = read_queries(query, snapshot.settings, request, self._model, many=False)
         return explain(searcher, request, location, texts[0] if texts else None, vector)
 

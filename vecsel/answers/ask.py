@@ -7,7 +7,7 @@ import numpy as np
 from vecsel.answers.confidence import RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
 from vecsel.answers.verdict import bonuses
 from vecsel.records import WEIGHTINGS, Answer, Floats, Hit, Where
-from vecsel.search.request import Request, check_request
+from vecsel.search.request import DEFAULT_RECALL, Request, check_request
 from vecsel.search.searcher import Searcher
 from vecsel.search.text_query import TextQuery
 from vecsel.store.snapshot import Location, Snapshot
@@ -24,7 +24,7 @@ _CONTEXT_BYTES = 20_000
 
 
 def ask_request(snapshot: Snapshot, where: Where | None) -> Request:
-    return check_request(snapshot, _CANDIDATES, where, None, "hybrid", False, 0.99)
+    return check_request(snapshot, _CANDIDATES, where, None, "hybrid", False, DEFAULT_RECALL)
 
 
 class Shortlist:

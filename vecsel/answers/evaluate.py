@@ -11,7 +11,7 @@ from vecsel.errors import InputError
 from vecsel.progress import progress_bar
 from vecsel.records import WEIGHTINGS, Doubles, Hit
 from vecsel.search.modes import Queries, find
-from vecsel.search.request import Request
+from vecsel.search.request import DEFAULT_RECALL, Request
 from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
 from vecsel.store.snapshot import Location
@@ -120,7 +120,7 @@ def evaluate(
             queries = Queries(texts, encoder.encode_queries(texts))
             for mode, weighting in _METHODS:
                 distinct = judge.match == "document"
-                request = Request(DEPTH, None, weighting or "none", mode, distinct, 0.99)
+                request = Request(DEPTH, None, weighting or "none", mode, distinct, DEFAULT_RECALL)
                 results = Results(searcher.row_map, *find(searcher, queries, request, locations))
                 scores.setdefault((mode, weighting), []).extend(
                     _scores(judge, *pair) for pair in zip(batch, results, strict=True)

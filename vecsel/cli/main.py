@@ -14,6 +14,7 @@ from vecsel.errors import VecselError
 from vecsel.escaping import one_line
 from vecsel.progress import WORKER
 from vecsel.records import Mode, Split
+from vecsel.search.request import DEFAULT_RECALL
 
 
 class _Parser(argparse.ArgumentParser):
@@ -90,7 +91,7 @@ def _parser() -> _Parser:
     option("--weighting", type=_weighting, help="global, local, none, or a JSON list of weights")
     option("--mode", choices=get_args(Mode), help="default: hybrid for text")
     option("--distinct", action="store_true", help="only the best passage of each document")
-    option("--recall", type=float, default=0.99, help="1 is exact (default: 0.99)")
+    option("--recall", type=float, default=DEFAULT_RECALL, help="1 is exact (default: %(default)s)")
 
     option = command(commands.ask, "answer a question, with a confidence", encodes=True)
     option("question", metavar="QUESTION")

@@ -80,6 +80,7 @@ def _file_source(path: Path, root: Path) -> ParquetSource:
 def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
+        return
     for file in sorted(path.rglob("*")):
         parts = file.relative_to(path).parts
         hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)

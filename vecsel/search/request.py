@@ -14,6 +14,7 @@ from vecsel.store.draft import dimension_error
 from vecsel.store.snapshot import Settings, Snapshot
 
 _MODES = get_args(Mode)
+DEFAULT_RECALL = 0.99
 MIN_PASSAGES = 100  # fewer are too few to estimate a variance, so the default is no weights
 
 

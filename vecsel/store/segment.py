@@ -193,9 +193,12 @@ class Segment:
             vectors=self.vectors[rows],
         )
 
+    def live_documents(self, alive: Mask | None) -> Integers:
+        return np.arange(self.documents) if alive is None else np.flatnonzero(alive)
+
     def batches(self, alive: Mask | None) -> Iterator[Batch]:
         """Yield the documents that are alive, in order, a bounded number of rows at a time."""
-        documents = np.arange(self.documents) if alive is None else np.flatnonzero(alive)
+        documents = self.live_documents(alive)
         cuts = np.flatnonzero(np.diff(self.first_rows[documents] // BATCH_ROWS)) + 1
         for piece in np.split(documents, cuts):
             if len(piece):

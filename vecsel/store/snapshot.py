@@ -87,8 +87,7 @@ class Snapshot:
 
     def ids(self) -> Iterator[str]:
         for part in self.parts:
-            everything = np.arange(part.segment.documents)
-            live = everything if part.alive is None else everything[part.alive]
+            live = part.segment.live_documents(part.alive)
             yield from map(bytes.decode, part.segment.ids(live))
 
     def locate(self, id: str) -> Location:

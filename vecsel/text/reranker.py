@@ -5,7 +5,7 @@ import numpy as np
 from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.text.encoder import claim_process, refuse_after_fork
-from vecsel.text.split import fit_spans
+from vecsel.text.split import CHARACTERS_A_TOKEN, fit_spans
 from vecsel.text.terms import Analyzer
 
 DEFAULT_RERANKERS = {"en": "cross-encoder/ms-marco-MiniLM-L6-v2"}
@@ -23,7 +23,10 @@ class Reranker:
         """Tell whether a question leaves at least half of the window to the passage."""
         refuse_after_fork()
         half = self._model.profile.limit // 2
-        return len(question) < 64 * half and self._model.count([(question, "")])[0] <= half
+        return (
+            len(question) < CHARACTERS_A_TOKEN * half
+            and self._model.count([(question, "")])[0] <= half
+        )
 
     def _windows(self, question: str, passage: str, analyzer: Analyzer) -> list[str]:
         spans = fit_spans(

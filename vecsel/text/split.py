@@ -24,7 +24,7 @@ _OPENING_QUOTE = re.compile(r'(?<!\w)"\w')
 _INCHES = re.compile(r'(?<=\d)"')
 _WORD = re.compile(r"[^\W_]")
 _SENTENCE_END = re.compile(r"[.!?。！？؟।][\"'”’»)\]]*$")
-_CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
+CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
 _NARROWEST_WRAP = 40  # characters; a block of shorter lines is a list or an address
 _WIDEST_WRAP = 132  # a longer line was never wrapped
 
@@ -145,8 +145,8 @@ def fit_spans(
     fitted = []
     for start, end in spans:
         piece, pieces = text[start:end], 1
-        if len(piece) > _CHARACTERS_A_TOKEN * limit:
-            pieces = len(piece) // (_CHARACTERS_A_TOKEN * limit // 2)
+        if len(piece) > CHARACTERS_A_TOKEN * limit:
+            pieces = len(piece) // (CHARACTERS_A_TOKEN * limit // 2)
         elif not (piece.isascii() and lead.isascii() and len(lead) + len(piece) + 8 <= limit):
             tokens = count(piece)
             pieces = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1

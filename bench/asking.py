@@ -16,7 +16,7 @@ def _compare(labelled: LabelledSet, count: int) -> list[Row]:
 
     index, questions = labelled.index(), labelled.part(tuning=False, most=count)
     encoder = SentenceTransformer(MODEL, device="cpu")
-    reranker = CrossEncoder(DEFAULT_RERANKERS["en"], device="cpu")
+    reranker = CrossEncoder(DEFAULT_RERANKERS["en"][0], device="cpu")
     documents = {id: index.get(id) for id in {question["doc_id"] for question in questions}}
     vectors = {id: torch.tensor(document.vectors) for id, document in documents.items()}
     names: dict[str, list[str]] = {}

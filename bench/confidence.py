@@ -90,10 +90,16 @@ def _fit(sets: list[LabelledSet], count: int) -> None:
 
     ask.SEARCHED = _logistic(examples())  # it decides which calls are close
     cases = [(question, shortlist) for question, shortlist in cases if shortlist.is_close()]
-    reranker = Reranker(DEFAULT_RERANKERS["en"], "auto")
+    first, referee = (Reranker(name, "auto") for name in DEFAULT_RERANKERS["en"])
     for _, shortlist in cases:
-        shortlist.rerank(reranker)
-    print(f"SEARCHED = {ask.SEARCHED}\nRERANKED = {_logistic(examples())}")
+        shortlist.rerank(first)
+    ask.RERANKED = _logistic(examples())  # and this, which are tied
+    cases = [(question, shortlist) for question, shortlist in cases if shortlist.is_tied()]
+    for _, shortlist in cases:
+        shortlist.settle(referee)
+    print(
+        f"SEARCHED = {ask.SEARCHED}\nRERANKED = {ask.RERANKED}\nREFEREED = {_logistic(examples())}"
+    )
 
 
 def _calibration_error(chances: np.ndarray, right: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Sentences a second through `Index.add`, beside each back end of sentence-transformers."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -35,27 +36,30 @@ def main() -> None:
     # The first is the reference.
     backends = [(sys.executable, "torch", "float32"), (sys.executable, "torch", "bfloat16")]
     backends += [(arguments.peer_python, backend, "default") for backend in ("onnx", "openvino")]
-    rows, vectors = [], []
-    with tempfile.TemporaryDirectory() as folder:
+    rows, vectors, works = [], [], {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as peers:
         Path(folder, "texts.json").write_text(json.dumps(texts))
         for python, backend, dtype in backends:
             command = [python, "-m", "bench.encoding_peer", arguments.model, backend, dtype, folder]
-            done = subprocess.run(
-                command, env=os.environ | NO_TELEMETRY, stdout=subprocess.PIPE, check=True
+            pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+            peer = peers.enter_context(
+                subprocess.Popen(command, env=os.environ | NO_TELEMETRY, bufsize=0, **pipes)
             )
-            rows.append(
-                {
-                    "method": f"sentence-transformers, {backend} {dtype}",
-                    **json.loads(done.stdout.splitlines()[-1]),
-                }
+            chosen = json.loads(next(line for line in peer.stdout if line.startswith(b"{")))
+            rows.append({"method": f"sentence-transformers, {backend} {dtype}", **chosen})
+            works[rows[-1]["method"]] = lambda peer=peer: (
+                peer.stdin.write(b"\n"),
+                peer.stdout.readline(),
             )
-            vectors.append(np.load(Path(folder, "vectors.npy")))
+            vectors.append(np.load(Path(folder, f"{backend} {dtype}.npy")))
 
-    index = vecsel.Index(model=arguments.model)
-    seconds = race({"add": lambda: index.add(vecsel.Document("all", passages=texts))}, rounds=3)
-    rows.append({"method": "vecsel", "per second": len(texts) / seconds["add"]})
+        index = vecsel.Index(model=arguments.model)
+        rows.append({"method": "vecsel"})
+        works["vecsel"] = lambda: index.add(vecsel.Document("all", passages=texts))
+        seconds = race(works, rounds=5)
     vectors.append(index.get("all").vectors)
     for row, encoded in zip(rows, vectors, strict=True):
+        row["per second"] = len(texts) / seconds[row["method"]]
         row["least cosine"] = str(_least_cosine(encoded, vectors[0]))
     report("encoding", {"model": arguments.model, "sentences": len(texts)}, encoding=rows)
 

@@ -1,4 +1,4 @@
-"""Times one sentence-transformers back end. It runs in that library's own environment."""
+"""Runs one sentence-transformers back end, in its own environment, once for each line of input."""
 
 import json
 import sys
@@ -16,21 +16,16 @@ def main(name: str, backend: str, dtype: str, folder: str) -> None:
         name, device="cpu", backend=backend, model_kwargs=options
     )
 
-    def rate(sample: list[str], batch_size: int) -> float:
+    def seconds(batch_size: int) -> float:
         started = time.perf_counter()
-        vectors = model.encode(sample, batch_size=batch_size)
-        seconds = time.perf_counter() - started
-        np.save(Path(folder, "vectors.npy"), vectors)
-        return len(sample) / seconds
+        model.encode(texts, batch_size=batch_size)
+        return time.perf_counter() - started
 
-    rate(texts[:100], 32)
-    best = max((8, 16, 32, 64, 128), key=lambda size: rate(texts, size))
-    rates = sorted(rate(texts, best) for _ in range(3))
-    print(
-        json.dumps(
-            {"version": sentence_transformers.__version__, "batch": best, "per second": rates[1]}
-        )
-    )
+    np.save(Path(folder, f"{backend} {dtype}.npy"), model.encode(texts))
+    best = min((8, 16, 32, 64, 128), key=seconds)
+    print(json.dumps({"version": sentence_transformers.__version__, "batch": best}), flush=True)
+    for _ in sys.stdin:
+        print(seconds(best), flush=True)
 
 
 if __name__ == "__main__":

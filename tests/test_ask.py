@@ -13,7 +13,7 @@ from vecsel.text.export import load_pair_model
 from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
 from vecsel.text.terms import analyzer_for
 
-RERANKER = DEFAULT_RERANKERS["en"]
+RERANKER = DEFAULT_RERANKERS["en"][0]
 
 
 @pytest.fixture
@@ -99,6 +99,25 @@ def test_the_reranker_corrects_the_search():
     assert index.ask("How much is parking?").hit.passage == 1
 
 
+def test_the_referee_reads_only_what_the_reranker_leaves_open(hotels, reads):
+    question = "Can I land my helicopter on the roof?"
+    answer = hotels.ask(question)
+    rivals, finalists = reads
+    assert 2 <= len(finalists) <= 3
+    assert set(finalists) <= set(rivals)
+
+    # Each model's scores, taken from sentence-transformers, give the lead between the best two.
+    first = hotels.ask(question, reranker=RERANKER)
+    assert len(reads) == 3
+    before = {hit.text: hit.score for hit in [first.hit, *first.alternatives]}
+    best, second = answer.hit, answer.alternatives[0]
+    logits = CrossEncoder(DEFAULT_RERANKERS["en"][1], device="cpu").predict(
+        [(question, best.text), (question, second.text)], activation_fn=torch.nn.Identity()
+    )
+    lead = before[best.text] - before[second.text] + 0.4 * (logits[0] - logits[1])
+    assert best.score - second.score == pytest.approx(lead, abs=0.1)
+
+
 def test_a_heading_is_not_the_answer(hotels):
     for question, words in [
         ("Can I bring my dog?", "Dogs and cats"),
@@ -166,7 +185,8 @@ def test_bad_arguments_are_named(hotels, arguments, error, message):
 
 def test_asking_imports_no_torch(path):
     vecsel.Index(path).ingest(HOTELS, id="id")
-    load_pair_model(RERANKER, "cpu")
+    for name in DEFAULT_RERANKERS["en"]:
+        load_pair_model(name, "cpu")
     script = """
         import sys, vecsel
         vecsel.Index(sys.argv[1]).ask("Can I bring my dog?")

@@ -244,3 +244,20 @@ def test_a_late_fault_in_a_long_add_stores_nothing(index):
 def test_an_error_in_the_callers_generator_reaches_the_caller_unchanged(index, tmp_path):
     with pytest.raises(FileNotFoundError):
         index.add((tmp_path / name).read_text() for name in ["absent"])
+
+
+def test_hits_keep_any_text_whole():
+    random = np.random.default_rng(0)
+    letters = [*map(chr, range(128)), "é", "\u2028", "語", "🙂"]
+    texts = ["x" + "".join(random.choice(letters, size)) for size in (0, 1, 50, 5000)] + [
+        '"' * 3000
+    ]
+    index = vecsel.Index()
+    for place, text in enumerate(texts):
+        vectors = [[len(texts) - place, 0]]
+        index.add(Document(text, passages=[text], vectors=vectors, metadata={text: [text]}))
+    hits = index.search([1, 0], weighting="none")
+    assert [(hit.document_id, hit.text, hit.metadata) for hit in hits] == [
+        (text, text, {text: [text]}) for text in texts
+    ]
+    assert [(hit.start, hit.end) for hit in hits] == [(0, len(text)) for text in texts]

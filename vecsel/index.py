@@ -274,7 +274,7 @@ class Index:
         location = _scope(snapshot, document)
         queries = read_queries(query, snapshot.settings, request, self._model, many=False)
         scores, rows = find(searcher, queries, request, location)
-        return searcher.row_map.hits(rows.tolist()[0], scores.tolist()[0])
+        return searcher.row_map.hits(rows[0], scores.tolist()[0])
 
     def search_many(
         self,
@@ -327,7 +327,7 @@ class Index:
         shortlist = Shortlist(searcher, request, location, question, vector)
         if not shortlist.hits:
             return None
-        return answer(shortlist, self._model.reranker(reranker, settings.language))
+        return answer(shortlist, self._model.rerankers(reranker, settings.language))
 
     def explain(
         self,
@@ -374,7 +374,7 @@ class Index:
             Judge(searcher.snapshot, labelled, match),
             self._model.for_reading(settings),
         )
-        chosen = self._model.reranker(reranker, settings.language) if ask else None
+        chosen = self._model.rerankers(reranker, settings.language) if ask else None
         methods = evaluate(searcher, labelled, judge, encoder, chosen, ask=ask)
         return Evaluation(len(labelled), skipped, judge.absent, judge.match, methods)
 

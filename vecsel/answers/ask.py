@@ -1,17 +1,17 @@
-"""`ask`: a hybrid search, a cross-encoder if the call is close, and a confidence."""
+"""`ask`: a hybrid search, cross-encoders if the call is close, and a confidence."""
 
 import math
 
 import numpy as np
 
-from vecsel.answers.confidence import RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
+from vecsel.answers.confidence import REFEREED, RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
 from vecsel.answers.verdict import bonuses
 from vecsel.records import WEIGHTINGS, Answer, Floats, Hit, Where
 from vecsel.search.request import DEFAULT_RECALL, Request, check_request
 from vecsel.search.searcher import Searcher
 from vecsel.search.text_query import TextQuery
 from vecsel.store.snapshot import Location, Snapshot
-from vecsel.text.reranker import Reranker
+from vecsel.text.reranker import Reranker, Rerankers
 from vecsel.text.split import paragraph_around
 from vecsel.text.terms import analyzer_for
 
@@ -20,6 +20,10 @@ _ALTERNATIVES = 4
 _CLOSE = 0.4  # the call is close if another passage is within this of the best hybrid score
 _RIVAL = 0.5  # those within this are then read
 _SURE = 0.9  # under this confidence the call is close even without one: there may be no answer
+_TIE = 1.0  # after reranking, the referee reads the passages within this of the best
+_FINALISTS = 3
+_SETTLED = 0.8  # unless the confidence is this high
+_RULING_WEIGHT = 0.4
 _CONTEXT_BYTES = 20_000
 
 
@@ -43,10 +47,10 @@ class Shortlist:
         query = TextQuery(searcher, request, location, question, vector)
         scores, rows = query.best()
         self._rows = rows[rows >= 0]
-        self.hits = searcher.row_map.hits(self._rows.tolist(), scores[0].tolist())
+        self.hits = searcher.row_map.hits(self._rows, scores[0].tolist())
         self._hybrid = [hit.score for hit in self.hits]
-        self._dense, self._coverage, self._logits = np.zeros((3, len(self.hits)))
-        self._order, self._reranked = list(range(len(self.hits))), False
+        self._dense, self._coverage, self._logits, self._rulings = np.zeros((4, len(self.hits)))
+        self._order, self._readers = list(range(len(self.hits))), 0
         # Passages in the same words are one answer, not rivals.
         self._wordings = [hit.text or place for place, hit in enumerate(self.hits)]
         if not self.hits or query.blend is None:
@@ -75,19 +79,20 @@ class Shortlist:
         dense = min(max(float(self._dense[best]), 0.0), 1.0)
         return Signs(
             lead=min(self._lead(self._hybrid), 0.6),
-            gap=math.sqrt(min(self._lead(final), 4.0 if self._reranked else 0.6)),
+            gap=math.sqrt(min(self._lead(final), 4.0 if self._readers else 0.6)),
             dense=dense,
             topical=min(dense, 0.3),
             coverage=float(self._coverage[best]),
             agreement=float(self._agree),
             endorsement=min(max(float(self._logits[best]) - 3, 0.0), 9.0),
+            ruling=min(max(float(self._rulings[best]) + 6, 0.0), 12.0) * (self._readers == 2),
         )
 
     def ranked(self) -> list[Hit]:
         return [self.hits[place] for place in self._order]
 
     def confidence(self) -> float:
-        chance = confidence(self.signs(), RERANKED if self._reranked else SEARCHED)
+        chance = confidence(self.signs(), (SEARCHED, RERANKED, REFEREED)[self._readers])
         # Some passage matches a question of stop words best, but it asked for nothing.
         return chance if self._analyzer.telling_terms(self._question) else chance / 2
 
@@ -104,8 +109,28 @@ class Shortlist:
         signs = (values[: len(rivals)].tolist() for values in (self._logits, self._coverage))
         for hit, bonus in zip(rivals, bonuses(rivals, *signs), strict=True):
             hit.score += bonus
+        self._reorder()
+
+    def _reorder(self) -> None:
         self._order.sort(key=lambda place: -self.hits[place].score)
-        self._reranked = True
+        self._readers += 1
+
+    def _finalists(self) -> list[int]:
+        floor = self.ranked()[0].score - _TIE
+        return [place for place in self._order[:_FINALISTS] if self.hits[place].score > floor]
+
+    def is_tied(self) -> bool:
+        """Tell whether the reranker has left the call open."""
+        texts = {self.hits[place].text for place in self._finalists()}
+        return self._readers == 1 and len(texts) > 1 and all(texts) and self.confidence() < _SETTLED
+
+    def settle(self, referee: Reranker) -> None:
+        places = self._finalists()
+        texts = [self.hits[place].text or "" for place in places]
+        self._rulings[places] = logits = referee.score(self._question, texts, self._analyzer)
+        for place, lead in zip(places, (logits - logits.min()).tolist(), strict=True):
+            self.hits[place].score += _RULING_WEIGHT * lead
+        self._reorder()
 
     def context(self) -> str | None:
         """Return the best passage's paragraph."""
@@ -115,9 +140,11 @@ class Shortlist:
         return text and paragraph_around(before, text, after)
 
 
-def answer(shortlist: Shortlist, reranker: Reranker | None) -> Answer:
+def answer(shortlist: Shortlist, rerankers: Rerankers | None) -> Answer:
     """The shortlist must have a hit."""
-    if reranker is not None and shortlist.is_close():
-        shortlist.rerank(reranker)
+    if rerankers is not None and shortlist.is_close():
+        shortlist.rerank(rerankers.first)
+        if shortlist.is_tied() and (referee := rerankers.referee()):
+            shortlist.settle(referee)
     chance, (best, *others) = shortlist.confidence(), shortlist.ranked()
     return Answer(best, shortlist.context(), chance, chance < UNCERTAIN, others[:_ALTERNATIVES])

@@ -16,7 +16,7 @@ from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
 from vecsel.store.snapshot import Location
 from vecsel.text.encoder import Encoder
-from vecsel.text.reranker import Reranker
+from vecsel.text.reranker import Rerankers
 
 if TYPE_CHECKING:
     from vecsel.answers.labels import Judge, Question
@@ -100,7 +100,7 @@ def evaluate(
     questions: "list[Question]",
     judge: "Judge",
     encoder: Encoder,
-    reranker: Reranker | None,
+    rerankers: Rerankers | None,
     *,
     ask: bool,
 ) -> list[MethodScores]:
@@ -132,7 +132,7 @@ def evaluate(
                         queries.vectors[[place]],
                     )
                     shortlist = Shortlist(searcher, asking, location, question.text, vector)
-                    hits = [answer(shortlist, reranker).hit]
+                    hits = [answer(shortlist, rerankers).hit]
                     scores.setdefault(("ask", None), []).append(_scores(judge, question, hits))
                 bar.update()
 

@@ -110,9 +110,9 @@ def explain(
         if len(rows) > 1:
             pair = nearby.searchsorted([rows[0], rows[1] if rows[0] == plain_best else plain_best])
             score = float(weighted[pair[1]] @ vector[0] * weights.mean())
-            (rival,) = searcher.row_map.hits([int(nearby[pair[1]])], [score])
+            (rival,) = searcher.row_map.hits(nearby[pair[1:]], [score])
             shifts = _shifts(vector[0], plain[pair], weighted[pair])
-        hits = searcher.row_map.hits(rows[: request.k].tolist(), scores.tolist())
+        hits = searcher.row_map.hits(rows[: request.k], scores.tolist())
         views[name] = View(hits, rival, shifts, crowding)
         points[name] = (
             np.concatenate([vector, weighted]),

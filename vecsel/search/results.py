@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from vecsel.records import Floats, Hit, Integers
+from vecsel.search.hits import HitReader
 from vecsel.store.segment import Segment
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class RowMap:
     def __init__(self, segments: list[Segment]) -> None:
         self.segments = segments
         self.bases = [0, *itertools.accumulate(segment.rows for segment in segments)]
+        self._readers = list(map(HitReader, segments))
 
     def by_segment(self, rows: Integers) -> Iterator[tuple[int, Integers, Integers]]:
         """Yield a segment's place, where its rows are among these, and those rows, ascending."""
@@ -31,17 +33,26 @@ class RowMap:
                 picks = order[low:high]
                 yield place, picks, (rows[picks] - self.bases[place]).astype(np.int32)
 
-    def hits(self, rows: list[int], scores: list[float]) -> list[Hit]:
-        if rows and rows[-1] < 0:
-            rows = rows[: rows.index(-1)]
-        if not rows:
-            return []
-        if len(self.segments) == 1:
-            return self.segments[0].hits(rows, scores, 0)
-        place = bisect.bisect(self.bases, min(rows)) - 1
-        if max(rows) < self.bases[place + 1]:
-            return self.segments[place].hits(rows, scores, self.bases[place])
-        return [self.hits([row], [score])[0] for row, score in zip(rows, scores, strict=False)]
+    def hits(self, rows: Integers, scores: list[float]) -> list[Hit]:
+        """Return a hit for each row up to the first -1."""
+        if len(self._readers) == 1:
+            return self._readers[0].read(rows, scores, 0)
+        places = {bisect.bisect(self.bases, row) - 1 for row in rows.tolist() if row >= 0}
+        if len(places) == 1:
+            (place,) = places
+            return self._readers[place].read(rows, scores, self.bases[place])
+        hits: dict[int, Hit] = {}
+        for place, picks, _ in self.by_segment(rows):
+            order = picks.tolist()
+            own = [scores[pick] for pick in order]
+            hits.update(
+                zip(
+                    order,
+                    self._readers[place].read(rows[picks], own, self.bases[place]),
+                    strict=True,
+                )
+            )
+        return [hits[pick] for pick in range(len(hits))]
 
 
 class Results(Sequence[list[Hit]]):
@@ -66,7 +77,7 @@ class Results(Sequence[list[Hit]]):
     def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
         if isinstance(query, slice):
             return Results(self._row_map, self.scores[query], self._rows[query])
-        return self._row_map.hits(self._rows[query].tolist(), self.scores[query].tolist())
+        return self._row_map.hits(self._rows[query], self.scores[query].tolist())
 
     def __repr__(self) -> str:
         return f"<Results: {len(self)} queries, up to {self.scores.shape[1]} hits each>"

@@ -2,16 +2,15 @@
 
 import bisect
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from vecsel.records import Floats, Hit, Integers, Mask
+from vecsel.records import Floats, Integers, Mask
 from vecsel.store.arrays import ArrayFile
 from vecsel.store.batch import BATCH_ROWS, Batch
 
@@ -29,9 +28,7 @@ LAYOUT: dict[str, tuple[str, tuple[int | None, ...]]] = {
     "id_documents": ("<i4", ()),
 }
 
-_unpack_passage = struct.Struct("<6q").unpack_from
 _unpack_document = struct.Struct("<5q").unpack_from  # its own row and the start of the next
-_unpack_pair = struct.Struct("<2q").unpack_from
 
 
 def hash_ids(ids: list[bytes]) -> NDArray[np.uint64]:
@@ -52,6 +49,14 @@ class Segment:
         arrays = file.arrays
         if arrays.keys() != LAYOUT.keys() or len(arrays["passages"]) != len(arrays["vectors"]):
             raise file.damaged("its arrays do not fit together")
+        if (
+            any(
+                (arrays[name].dtype, arrays[name].ndim) != (np.dtype(dtype), len(row) + 1)
+                for name, (dtype, row) in LAYOUT.items()
+            )
+            or arrays["passages"].shape[1] != 6
+        ):
+            raise file.damaged("its arrays have the wrong types")
         self.vectors: Floats = arrays["vectors"]
         self.spreads: Floats = arrays["spreads"]
         self.first_rows: Integers = arrays["documents"][:, 0]  # one more than there are documents
@@ -135,46 +140,6 @@ class Segment:
         likely = mine[mine.searchsorted(theirs).clip(max=len(mine) - 1)] == theirs
         ids = other.ids(other.file.arrays["id_documents"][likely])
         return np.array([found[0] for found in map(self.find, ids) if found], np.int64)
-
-    def hits(self, rows: Iterable[int], scores: Iterable[float], base: int) -> list[Hit]:
-        """Return a hit for each row, where `base` is the number of the first row here."""
-        buffer = self.file.buffer
-        passages, documents, record_offsets, ids, text, records = self._hit_offsets
-        hits, last_document, last_record, flat = [], None, None, False
-        passages -= 48 * base
-        try:
-            for row, score in zip(rows, scores, strict=False):
-                low, high, start, end, record, document = _unpack_passage(
-                    buffer, passages + 48 * row
-                )
-                if document != last_document:
-                    first, left, _, _, right = _unpack_document(buffer, documents + 24 * document)
-                    id, first, last_document = (
-                        buffer[ids + left : ids + right].decode(),
-                        first + base,
-                        document,
-                    )
-                if record != last_record:
-                    left, right = _unpack_pair(buffer, record_offsets + 8 * record)
-                    json, last_record = buffer[records + left : records + right], record
-                    metadata, flat = orjson.loads(json), False
-                elif flat or (flat := json.rfind(b"{") == 0 and json.find(b"[") < 0):
-                    metadata = metadata.copy()  # each hit owns its own, and this beats parsing
-                else:
-                    metadata = orjson.loads(json)
-                if start < 0:
-                    passage = start = end = None
-                else:
-                    passage = buffer[text + low : text + high].decode()
-                hits.append(Hit(id, row - first, passage, start, end, score, metadata))
-        except (struct.error, ValueError, OverflowError) as error:
-            raise self.file.damaged("a passage cannot be read") from error
-        return hits
-
-    @cached_property
-    def _hit_offsets(self) -> list[int]:
-        names = ("passages", "documents", "record_offsets", "ids", "text", "records")
-        return [self.file.offsets[name] for name in names]
 
     def batch(self, documents: Integers) -> Batch:
         """Return copies of these documents."""

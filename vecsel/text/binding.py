@@ -10,7 +10,7 @@ from vecsel.store.draft import Draft
 from vecsel.store.snapshot import ModelRecord, Settings
 from vecsel.text.encoder import Encoder
 from vecsel.text.reference import agree
-from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
+from vecsel.text.reranker import DEFAULT_RERANKERS, Rerankers
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -52,11 +52,11 @@ class ModelBinding:
         self.asked, self._device = asked, device
         self._encoder: Encoder | None = None
         self._checked: Settings | None = None
-        self._reranker: Reranker | None = None
+        self._rerankers: Rerankers | None = None
         self._lock = threading.Lock()
 
     def unload(self) -> None:
-        self._encoder = self._checked = self._reranker = None
+        self._encoder = self._checked = self._rerankers = None
 
     def _load(self, name: str) -> Encoder:
         with self._lock:
@@ -64,17 +64,17 @@ class ModelBinding:
                 self._encoder, self._checked = Encoder(name, self._device), None
             return self._encoder
 
-    def reranker(self, choice: object, language: str) -> Reranker | None:
-        """Return the cross-encoder of this name; for "auto", the language's, if it has one."""
+    def rerankers(self, choice: object, language: str) -> Rerankers | None:
+        """Return the cross-encoder of this name; for "auto", the language's, if it has any."""
         name = model_name(choice, "reranker")
-        if name == "auto":
-            name = DEFAULT_RERANKERS.get(language)
         if name is None or name.lower() == "none":
             return None
+        if not (names := DEFAULT_RERANKERS.get(language) if name == "auto" else (name,)):
+            return None
         with self._lock:
-            if self._reranker is None or self._reranker.name != name:
-                self._reranker = Reranker(name, self._device)
-            return self._reranker
+            if self._rerankers is None or self._rerankers.names != names:
+                self._rerankers = Rerankers(names, self._device)
+            return self._rerankers
 
     def _usable(self, name: str, settings: Settings) -> bool:
         try:

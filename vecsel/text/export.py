@@ -145,6 +145,10 @@ def load_model(name: str, device: str) -> CompiledModel | ReferenceModel:
     return model
 
 
+def is_exported_pair_model(name: str) -> bool:
+    return (_folder(_RERANKER, name) / "profile.json").exists()
+
+
 def load_pair_model(name: str, device: str) -> CompiledPairModel | ReferencePairModel:
     """The same for a cross-encoder and its scores."""
     model: CompiledPairModel | ReferencePairModel = _load(_RERANKER, name, device)

@@ -1,5 +1,7 @@
 """Scores passages against a question with a cross-encoder, with nothing cut off."""
 
+import threading
+
 import numpy as np
 
 from vecsel.errors import ModelError
@@ -8,7 +10,10 @@ from vecsel.text.encoder import claim_process, refuse_after_fork
 from vecsel.text.split import CHARACTERS_A_TOKEN, fit_spans
 from vecsel.text.terms import Analyzer
 
-DEFAULT_RERANKERS = {"en": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+# A quick cross-encoder, and a slow one for the calls that it leaves open.
+DEFAULT_RERANKERS = {
+    "en": ("cross-encoder/ms-marco-MiniLM-L6-v2", "cross-encoder/qnli-electra-base")
+}
 _WINDOWS = 4  # of a long passage, those with most of the question's terms are read
 
 
@@ -54,3 +59,24 @@ class Reranker:
             raise ModelError(f"the reranker {self.name!r} gave NaN or infinite scores; use another")
         logit_of = dict(zip(pieces, logits, strict=True))
         return np.array([max(map(logit_of.__getitem__, windows[passage])) for passage in passages])
+
+
+class Rerankers:
+    """The cross-encoders of one `ask`: the first, and perhaps a referee."""
+
+    def __init__(self, names: tuple[str, ...], device: str) -> None:
+        from vecsel.text.export import is_exported_pair_model  # slow to import
+
+        self.names, self._device = names, device
+        self.first = Reranker(names[0], device)
+        self._referee: Reranker | None = None
+        self._lock = threading.Lock()
+        # Most calls do without the referee, but no later call should have to download it.
+        if not all(map(is_exported_pair_model, names[1:])):
+            self.referee()
+
+    def referee(self) -> Reranker | None:
+        with self._lock:
+            if self._referee is None and len(self.names) > 1:
+                self._referee = Reranker(self.names[1], self._device)
+            return self._referee

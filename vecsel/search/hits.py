@@ -1,0 +1,140 @@
+"""Reads hits out of a segment.
+
+Python would wait for memory at each field of each hit. So a kernel fetches them all at once and
+writes them as one JSON list, which one call then turns into objects.
+"""
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from vecsel.jit import inlined, kernel
+from vecsel.records import Hit, Integers
+from vecsel.search.heaps import Int
+from vecsel.search.simd import LINE, prefetch
+from vecsel.store.segment import Segment
+
+Bytes = NDArray[np.uint8]
+
+_SECTIONS = ("passages", "documents", "record_offsets", "ids", "text", "records")
+_QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE, _ZERO = b'"\\,[]0'
+_ESCAPE, _NO_TEXT, _HEX = tuple(b"\\u00"), tuple(b"null,null,null,"), tuple(b"0123456789abcdef")
+_FIXED = 80  # bytes that a hit's numbers and punctuation may take
+_DAMAGED = -1
+
+
+@inlined
+def _put(out: Bytes, at: Int, source: Bytes) -> Int:
+    target = out[at:]
+    for place in range(len(source)):
+        target[place] = source[place]
+    return at + len(source)
+
+
+@inlined
+def _put_number(out: Bytes, at: Int, number: Int) -> Int:
+    end, rest = at + 1, number // 10
+    while rest > 0:
+        end, rest = end + 1, rest // 10
+    for place in range(end - 1, at - 1, -1):
+        out[place], number = _ZERO + number % 10, number // 10
+    out[end] = _COMMA
+    return end + 1
+
+
+@inlined
+def _is_special(byte: Int) -> bool:
+    return bool((byte < 32) | (byte == _QUOTE) | (byte == _BACKSLASH))
+
+
+@inlined
+def _count_special(text: Bytes) -> int:
+    count = 0
+    for place in range(len(text)):
+        count += _is_special(text[place])
+    return count
+
+
+@inlined
+def _put_string(out: Bytes, at: Int, text: Bytes, special: Int) -> Int:
+    out[at], at, start = _QUOTE, at + 1, 0
+    for _ in range(special):
+        stop = start
+        while not _is_special(text[stop]):
+            stop += 1
+        at = _put(out, at, text[start:stop])
+        out[at], out[at + 1], out[at + 2], out[at + 3] = _ESCAPE
+        out[at + 4], out[at + 5] = _HEX[text[stop] >> 4], _HEX[text[stop] & 15]
+        at, start = at + 6, stop + 1
+    at = _put(out, at, text[start:])
+    out[at], out[at + 1] = _QUOTE, _COMMA
+    return at + 2
+
+
+@kernel
+def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: Bytes) -> Int:
+    """Write six values for each row up to the first -1, and return the bytes that they need.
+
+    `bounds` has the start and the end of each section. Slices stay within their arrays, so a
+    damaged offset reads nothing outside the file.
+    """
+    passages = file[bounds[0] : bounds[1]].view(np.int64)
+    documents = file[bounds[2] : bounds[3]].view(np.int64)
+    offsets = file[bounds[4] : bounds[5]].view(np.int64)
+    ids, texts = file[bounds[6] : bounds[7]], file[bounds[8] : bounds[9]]
+    records, count = file[bounds[10] : bounds[11]], 0
+    while count < len(rows) and rows[count] >= 0:
+        prefetch(passages, 6 * (rows[count] - base))
+        count += 1
+    for row in rows[:count]:
+        passage = passages[6 * (row - base) :]
+        record, document = passage[4], passage[5]
+        if not (0 <= record < len(offsets) - 1 and 0 <= document < len(documents) // 3 - 1):
+            return _DAMAGED
+        prefetch(documents, 3 * document)
+        prefetch(offsets, record)
+        for line in range(3):
+            prefetch(texts, passage[0] + line * LINE)
+    at, needed = 1, 1
+    for row in rows[:count]:
+        passage = passages[6 * (row - base) :]
+        document = documents[3 * passage[5] :]
+        id, text = ids[document[1] : document[4]], texts[passage[0] : passage[1]]
+        record = records[offsets[passage[4]] : offsets[passage[4] + 1]]
+        in_id, in_text = _count_special(id), _count_special(text)
+        needed += len(id) + len(text) + len(record) + 5 * (in_id + in_text) + _FIXED
+        if needed > len(out):
+            continue
+        at = _put_number(out, _put_string(out, at, id, in_id), row - base - document[0])
+        if passage[2] < 0:
+            for byte in _NO_TEXT:
+                out[at], at = byte, at + 1
+        else:
+            at = _put_string(out, at, text, in_text)
+            at = _put_number(out, _put_number(out, at, passage[2]), passage[3])
+        at = _put(out, at, record)
+        out[at], at = _COMMA, at + 1
+    out[0], out[max(at - 1, 1)] = _OPEN, _CLOSE
+    return needed if needed > len(out) else max(at, 2)
+
+
+class HitReader:
+    def __init__(self, segment: Segment) -> None:
+        self._file = file = segment.file
+        self._bytes = np.frombuffer(file.buffer, np.uint8)
+        spans = [(file.offsets[name], file.arrays[name].nbytes) for name in _SECTIONS]
+        self._bounds = np.cumsum(spans, axis=1).ravel()
+
+    def read(self, rows: Integers, scores: list[float], base: int) -> list[Hit]:
+        """Return a hit for each row, where `base` is the number of the segment's first."""
+        size = 1024 * len(rows) + 2
+        while True:
+            out = np.empty(size, np.uint8)
+            size = _write_hits(self._bytes, self._bounds, rows, base, out)
+            if size <= len(out):
+                break
+        try:
+            value = iter(orjson.loads(out.data[: max(size, 0)]))
+        except ValueError as error:
+            raise self._file.damaged("a passage cannot be read") from error
+        return list(map(Hit, value, value, value, value, value, scores, value))

@@ -102,9 +102,9 @@ def _fit(sets: list[LabelledSet], count: int) -> None:
     )
 
 
-def _calibration_error(chances: np.ndarray, right: np.ndarray) -> float:
+def calibration_error(chances: np.ndarray, right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over ten bins of equal width."""
-    bins = (chances * 10).astype(int)
+    bins = (chances * 10).astype(int).clip(max=9)
     return float(np.abs(np.bincount(bins, chances - right)).sum() / len(right))
 
 
@@ -117,7 +117,7 @@ def _check(labelled: LabelledSet, count: int) -> Row:
         "set": labelled.name,
         "questions": len(questions),
         "AUC": roc_auc_score(right, chances),
-        "calibration error": _calibration_error(chances, right),
+        "calibration error": calibration_error(chances, right),
         "uncertain": np.mean(chances < UNCERTAIN),
         "right if not": right[chances >= UNCERTAIN].mean(),
     }

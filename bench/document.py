@@ -1,7 +1,7 @@
 """Search within one document of 50 passages, hits with their text, beside zvec."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -60,11 +60,11 @@ def main() -> None:
     documents = np.random.default_rng(SEED).integers(len(index), size=len(queries)).tolist()
     ids = list(map(str, documents))
 
-    def ours() -> list[list]:
-        return [index.search(query, K, document=id) for query, id in zip(queries, ids, strict=True)]
+    def ours() -> Iterator[list]:
+        return (index.search(query, K, document=id) for query, id in zip(queries, ids, strict=True))
 
-    def theirs() -> list[list]:
-        return [
+    def theirs() -> Iterator[list]:
+        return (
             collection.query(
                 zvec.Query("vector", vector=query),
                 topk=K,
@@ -72,9 +72,9 @@ def main() -> None:
                 output_fields=["text"],
             )
             for query, id in zip(weighted, ids, strict=True)
-        ]
+        )
 
-    def recall(run: Callable[[], list[list]], row: Callable) -> float:
+    def recall(run: Callable[[], Iterator[list]], row: Callable) -> float:
         blocks = corpus.vectors.reshape(len(index), DOCUMENT_PASSAGES, -1)[documents]
         scores = np.einsum("qpd,qd->qp", blocks, weighted)
         places = (
@@ -86,10 +86,21 @@ def main() -> None:
         )
 
     recalls = {"vecsel": recall(ours, row_of), "zvec": recall(theirs, lambda hit: int(hit.id))}
-    seconds = race({"vecsel": ours, "zvec": theirs})
+    # A server reads each query's hits and drops them. Keeping all 10,000 also times new memory.
+    seconds = race(
+        {
+            ("vecsel", "read"): lambda: sum(len(hit.text) for hits in ours() for hit in hits),
+            ("zvec", "read"): lambda: sum(
+                len(hit.fields["text"]) for hits in theirs() for hit in hits
+            ),
+            ("vecsel", "kept"): lambda: list(ours()),
+            ("zvec", "kept"): lambda: list(theirs()),
+        },
+        rounds=21,
+    )
     rows = [
-        {"method": name, "recall": recalls[name], "one, ms": 1000 * seconds[name] / len(ids)}
-        for name in seconds
+        {"method": name, "hits": way, "recall": recalls[name], "one, ms": 1000 * took / len(ids)}
+        for (name, way), took in seconds.items()
     ]
     report("document", corpus.settings, one_document=rows)
 

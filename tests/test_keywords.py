@@ -13,8 +13,8 @@ from oracle import Oracle, as_documents, embeddings
 
 import vecsel
 from vecsel import Document
+from vecsel.binding import ModelBinding
 from vecsel.search import postings
-from vecsel.text.binding import ModelBinding
 
 DIMENSION = 24
 ODDS = 1 / np.arange(1, 601) / np.sum(1 / np.arange(1, 601))

@@ -1,4 +1,7 @@
-"""Variance-weighted sentence search."""
+"""Variance-weighted sentence search, and classes by NetVLAD prototypes."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from vecsel.answers.evaluate import Evaluation
 from vecsel.answers.explain import Explanation
@@ -7,6 +10,7 @@ from vecsel.errors import (
     InputError,
     InputTypeError,
     ModelError,
+    NotFittedError,
     NotFoundError,
     ReadOnlyError,
     StorageError,
@@ -16,6 +20,10 @@ from vecsel.errors import (
 from vecsel.index import Index
 from vecsel.records import Answer, Document, Hit, IngestCounts
 from vecsel.search.results import Results
+
+if TYPE_CHECKING:
+    from vecsel.classify.classifier import PrototypeClassifier
+    from vecsel.classify.encoder import NetVLADEncoder
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,10 +38,20 @@ __all__ = [
     "InputError",
     "InputTypeError",
     "ModelError",
+    "NetVLADEncoder",
+    "NotFittedError",
     "NotFoundError",
+    "PrototypeClassifier",
     "ReadOnlyError",
     "Results",
     "StorageError",
     "UnknownDocumentError",
     "VecselError",
 ]
+_NEED_TORCH = {"NetVLADEncoder": "encoder", "PrototypeClassifier": "classifier"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_TORCH:
+        raise AttributeError(f"module 'vecsel' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"vecsel.classify.{_NEED_TORCH[name]}"), name)

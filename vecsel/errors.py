@@ -27,6 +27,10 @@ class ModelError(VecselError, ValueError):
     """The model is absent, cannot be loaded, or is not the one that filled the index."""
 
 
+class NotFittedError(ModelError, AttributeError):
+    """An encoder or a classifier was used before `fit`."""
+
+
 class StorageError(VecselError, OSError):
     """A file cannot be read or written. The index stays at its last commit."""
 

@@ -5,11 +5,16 @@ import unicodedata
 _BIDI_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
-def one_line(text: str) -> str:
-    """Return text on one line, with anything that a terminal would obey spelled out."""
+def harmless(text: str) -> str:
+    """Return text with anything that a terminal would obey spelled out, but for lines and tabs."""
     return "".join(
         ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cs") or character in _BIDI_OVERRIDES
+        if (unicodedata.category(character) in ("Cc", "Cs") and character not in "\n\t")
+        or character in _BIDI_OVERRIDES
         else character
-        for character in " ".join(text.split())
+        for character in text.replace("\r\n", "\n")
     )
+
+
+def one_line(text: str) -> str:
+    return harmless(" ".join(text.split()))

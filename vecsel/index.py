@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from vecsel.answers.ask import Shortlist, answer, ask_request
 from vecsel.answers.evaluate import Evaluation, evaluate
 from vecsel.answers.explain import Explanation, explain
+from vecsel.binding import ModelBinding
 from vecsel.checks import check_choice, check_id, check_path, check_text
 from vecsel.errors import InputError
 from vecsel.ingest.assemble import Assembler
@@ -42,7 +43,9 @@ from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
 from vecsel.store.snapshot import Location, Settings, Snapshot
 from vecsel.store.store import Store
-from vecsel.text.binding import ModelBinding, model_name
+
+if TYPE_CHECKING:
+    from vecsel.classify.encoder import NetVLADEncoder
 
 _SPLITS = get_args(Split)
 _log = logging.getLogger("vecsel")
@@ -64,15 +67,16 @@ class Index:
     """Passages of documents, searched by a variance-weighted inner product.
 
     `path` is a folder, opened or created; without one the index lives in memory. `model` is a
-    sentence-transformers name or folder. It and `language` are stored, and need not be repeated.
-    `device` is where text is encoded. Threads may share an index, and processes a folder.
+    sentence-transformers name or folder, or a fitted `NetVLADEncoder`. It and `language` are
+    stored, and need not be repeated. `device` is where text is encoded. Threads may share an
+    index, and processes a folder.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
-        model: str | os.PathLike[str] | None = None,
+        model: "str | os.PathLike[str] | NetVLADEncoder | None" = None,
         language: str | None = None,
         device: str = "auto",
         readonly: bool = False,
@@ -85,7 +89,7 @@ class Index:
             language = re.split("[-_]", language)[0].lower()
         self.path = None if path is None else check_path(path)
         self._language = language
-        self._model = ModelBinding(model_name(model), device)
+        self._model = ModelBinding(model, device, self.path)
         self._store = Store(
             self.path, Settings(language or "en", self._model.asked), readonly=readonly
         )
@@ -96,7 +100,10 @@ class Index:
                 raise InputError(
                     f"got language={language!r}, but this index is in {stored.language!r}"
                 )
-            if self._model.adopt(stored) != stored and not readonly:
+            adopted = self._model.adopt(stored)
+            if not readonly:
+                self._model.store()
+            if adopted != stored and not readonly:
                 with self._writing() as draft:
                     draft.settings = self._model.adopt(draft.settings)
         except BaseException:
@@ -165,20 +172,23 @@ class Index:
                 if router.needs_graph:
                     router.build_graph(searcher.snapshot.moments)
 
-    def _assembler(self, draft: Draft, split: Split) -> Assembler:
+    def _assembler(self, draft: Draft, split: Split | None) -> Assembler:
+        if split is None:
+            split = "none" if draft.settings.whole_documents else "sentence"
+        check_choice("split", split, _SPLITS)
         return Assembler(lambda: self._model.for_writing(draft), draft.settings.language, split)
 
     def add(
         self,
         documents: Document | str | Iterable[Document | str] | ArrayLike,
         *,
-        split: Split = "sentence",
+        split: Split | None = None,
     ) -> list[str]:
         """Store documents, all or none, durably, and return their ids. A known id is replaced.
 
-        A string, or a row of an n × d array, becomes a document with a new id.
+        A string, or a row of an n × d array, becomes a document with a new id. Text is split into
+        sentences by default, and kept whole for a `NetVLADEncoder`.
         """
-        check_choice("split", split, _SPLITS)
         ids: dict[str, None] = {}
         total = len(documents) if isinstance(documents, list | tuple) else None
         with self._writing() as draft, progress_bar("adding", total, "documents") as bar:
@@ -194,7 +204,7 @@ class Index:
         text: str | None = "text",
         vector: str | None = None,
         metadata: Sequence[str] | None = None,
-        split: Split = "sentence",
+        split: Split | None = None,
     ) -> IngestCounts:
         """Stream in parquet files, a folder, a glob, an Arrow table or a data frame, all or none.
 
@@ -203,7 +213,6 @@ class Index:
         """
         from vecsel.ingest.tables import Ingest  # imports Arrow, which a search does not need
 
-        check_choice("split", split, _SPLITS)
         started = time.perf_counter()
         with self._store.writing():
             ingest = Ingest(source, id=id, text=text, vector=vector, metadata=metadata)

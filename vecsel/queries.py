@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from vecsel.binding import ModelBinding
 from vecsel.checks import check_text
 from vecsel.errors import InputError, InputTypeError
 from vecsel.search.modes import Queries
 from vecsel.search.request import Request, check_vectors
 from vecsel.store.snapshot import Settings
-from vecsel.text.binding import ModelBinding
 
 
 def read_queries(

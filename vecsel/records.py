@@ -13,6 +13,7 @@ Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 Id = str | int
+Label = str | int
 Span = tuple[int, int]
 Split = Literal["sentence", "paragraph", "none"]
 Mode = Literal["dense", "keyword", "hybrid"]
@@ -66,6 +67,15 @@ class Answer:
     confidence: float
     uncertain: bool
     alternatives: list[Hit]
+
+
+@dataclass(slots=True)
+class ClassHit:
+    """One class for a text: its score, and the chance that it is the right one."""
+
+    label: Label
+    score: float
+    probability: float
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The picture of an explanation."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,15 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vecsel.errors import InputError
-from vecsel.escaping import one_line
+from vecsel.figures import figure_format, save_figure, short
 from vecsel.records import Floats, Integers
-from vecsel.store.database import storage_errors
-from vecsel.store.files import replacing
 
 if TYPE_CHECKING:
     from vecsel.answers.explain import View
 
-_FORMATS = ("png", "svg", "pdf")
 _TITLES = {"none": "No weights", "local": "Local weights", "global": "Global weights"}
 _LABELLED = 5
 
@@ -28,26 +24,17 @@ def _project(points: Floats) -> tuple[Floats, float]:
     return flat, float(np.square(sizes[:2]).sum() / (np.square(sizes).sum() or 1))
 
 
-def _short(text: str, width: int) -> str:
-    line = one_line(text[: 4 * width])
-    return line if len(line) <= width else line[: width - 1] + "…"
-
-
 def draw(
     query: str | None,
     views: "dict[str, View]",
     points: dict[str, tuple[Floats, Integers]],
     path: Path,
 ) -> None:
-    kind = path.suffix[1:].lower()
-    if kind not in _FORMATS:
-        raise InputError(
-            f"got the file {path.name!r}, expected a name ending in .png, .svg or .pdf"
-        )
+    figure_format(path)
     if not points:
         raise InputError("there is nothing to draw: no passage is in scope")
     figure = Figure(figsize=(14, 6.5), layout="constrained")
-    figure.suptitle(_short(query or "Query by vector", 140), parse_math=False, fontsize="x-large")
+    figure.suptitle(short(query or "Query by vector", 140), parse_math=False, fontsize="x-large")
     panels = figure.subplots(1, len(views), sharex=True, sharey=True)
     first: Floats | None = None
     letters: dict[int, str] = {}  # a passage keeps its letter in every panel
@@ -65,7 +52,7 @@ def draw(
         for place, hit in zip(best, view.hits, strict=False):
             letter = letters.setdefault(place, chr(ord("A") + len(letters)))
             axes.annotate(letter, flat[place], xytext=(6, 5), textcoords="offset points")
-            label = _short(hit.text or f"{hit.document_id}, passage {hit.passage}", 56)
+            label = short(hit.text or f"{hit.document_id}, passage {hit.passage}", 56)
             lines.append(f"{letter}  {hit.score:.3f}  {label}")
         axes.set_title(f"{_TITLES[name]}\ncrowding {view.crowding:.1f}; PCA keeps {share:.0%}")
         axes.set_xlabel(
@@ -73,10 +60,4 @@ def draw(
         )
         axes.set(xticks=[], yticks=[])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    # Matplotlib warns of each letter that its font lacks, and draws a box.
-    with (
-        storage_errors(path),
-        replacing(path) as temporary,
-        warnings.catch_warnings(action="ignore"),
-    ):
-        figure.savefig(temporary, format=kind, dpi=100)
+    save_figure(figure, path)

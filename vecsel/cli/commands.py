@@ -1,9 +1,7 @@
-"""What each command does. They mirror `Index` and hold no logic of their own."""
+"""The commands on an index. They mirror `Index` and hold no logic of their own."""
 
 import dataclasses
 from argparse import Namespace
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +12,9 @@ from vecsel.cli.output import (
     print_fields,
     print_hits,
     print_json,
+    print_result,
 )
 from vecsel.index import Index
-
-
-def _report(arguments: Namespace, fields: Mapping[str, Any]) -> None:
-    (print_json if arguments.json else print_fields)(fields)
 
 
 def _existing(arguments: Namespace) -> Index:
@@ -46,7 +41,7 @@ def ingest(arguments: Namespace) -> None:
         arguments.index, model=arguments.model, language=arguments.language, device=arguments.device
     ) as index:
         counts = index.ingest(arguments.sources, **columns, split=arguments.split)
-    _report(arguments, dataclasses.asdict(counts))
+    print_result(arguments.json, dataclasses.asdict(counts))
 
 
 def search(arguments: Namespace) -> None:
@@ -62,7 +57,7 @@ def search(arguments: Namespace) -> None:
             recall=arguments.recall,
         )
     if arguments.json:
-        print_json(list(map(dataclasses.asdict, hits)))
+        print_json(hits)
     else:
         print_hits(hits)
 
@@ -76,7 +71,7 @@ def ask(arguments: Namespace) -> None:
             reranker=arguments.reranker,
         )
     if arguments.json:
-        print_json(answer and dataclasses.asdict(answer))
+        print_json(answer)
     else:
         print_answer(answer)
 
@@ -89,8 +84,9 @@ def explain(arguments: Namespace) -> None:
     if arguments.plot is not None:
         explanation.plot(arguments.plot)
     if arguments.json:
-        views = {name: dataclasses.asdict(view) for name, view in explanation.views.items()}
-        print_json({"query": explanation.query, "agree": explanation.agree, "views": views})
+        print_json(
+            {"query": explanation.query, "agree": explanation.agree, "views": explanation.views}
+        )
     else:
         print_explanation(explanation)
 
@@ -108,7 +104,7 @@ def eval_(arguments: Namespace) -> None:
             reranker=arguments.reranker,
         )
     if arguments.json:
-        print_json(dataclasses.asdict(evaluation))
+        print_json(evaluation)
     else:
         print_evaluation(evaluation)
 
@@ -135,21 +131,21 @@ def weights(arguments: Namespace) -> None:
 
 def info(arguments: Namespace) -> None:
     with Index(arguments.index, readonly=True) as index:
-        _report(arguments, index.info())
+        print_result(arguments.json, index.info())
 
 
 def delete(arguments: Namespace) -> None:
     with _existing(arguments) as index:
-        _report(arguments, {"deleted": index.delete(arguments.ids)})
+        print_result(arguments.json, {"deleted": index.delete(arguments.ids)})
 
 
 def export(arguments: Namespace) -> None:
     with Index(arguments.index, readonly=True) as index:
         index.export(arguments.path)
-        _report(arguments, {"path": arguments.path, "passages": index.info()["passages"]})
+        print_result(arguments.json, {"path": arguments.path, "passages": index.info()["passages"]})
 
 
 def optimize(arguments: Namespace) -> None:
     with _existing(arguments) as index:
         index.optimize()
-        _report(arguments, index.info())
+        print_result(arguments.json, index.info())

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args
 
 from vecsel import __version__
-from vecsel.cli import commands
+from vecsel.classify.recipes import AGGREGATORS, LOSSES, RECIPES, REJECTED_RATE, TERM_WEIGHTS
+from vecsel.cli import classes, commands
 from vecsel.errors import VecselError
 from vecsel.escaping import one_line
 from vecsel.progress import WORKER
@@ -43,8 +44,39 @@ def _reranker_option(option: Any) -> None:
     option("--reranker", metavar="NAME", default="auto", help=summary)
 
 
+def _train_options(option: Any) -> None:
+    option("sources", metavar="SOURCE", nargs="+", help="a parquet file, a folder or a glob")
+    option("--label", metavar="COLUMN", default="label", help="classes (default: label)")
+    summary = "auto (the default), sbert, skipgram, cbow, a model's name or folder, or a file"
+    option("--word-vectors", metavar="KIND", help=summary)
+    option("--aggregator", choices=AGGREGATORS, help="default: netvlad")
+    option("--term-weights", choices=TERM_WEIGHTS, help="what a weight multiplies (default: term)")
+    option("--recipe", choices=RECIPES, help="default: laptop")
+    option("--loss", choices=LOSSES, help="default: the recipe's")
+    option("--clusters", type=int, help="default: the recipe's")
+    option("--steps", type=int, help="the most training steps (default: the recipe's)")
+    option("--dimension", type=int, help="of a document vector (default: 512)")
+    option("--no-lexical", dest="lexical", action="store_false", help="NetVLAD's score alone")
+    option("--random-state", "--seed", metavar="SEED", type=int, help="default: 0")
+
+
+def _classify_options(option: Any) -> None:
+    option("sources", metavar="SOURCE", nargs="*", help="a parquet file, a folder or a glob")
+    option("--id", metavar="COLUMN", help="ids to show (default: row numbers, from 0)")
+    option("--label", metavar="COLUMN", help="the right classes; report the accuracy")
+    option("--plot", metavar="FILE", help="with --label, draw the affinity matrix")
+    option("--output", metavar="FILE", help="write the predictions as parquet")
+    option("--string", metavar="TEXT", help="classify this one text instead")
+    option("-k", "--k", type=int, default=3, help="how many classes to show for it (default: 3)")
+    option("--explain", action="store_true", help="show the weight of each of its words")
+    option("--html", metavar="FILE", help="write those weights as a web page")
+    option("--otherwise", metavar="LABEL", help="the answer when no class fits")
+    summary = "the share of known classes' texts that may get that answer (default: %(default)s)"
+    option("--rate", type=float, default=REJECTED_RATE, help=summary)
+
+
 def _parser() -> _Parser:
-    parser = _Parser(prog="vecsel", description="Variance-weighted sentence search.")
+    parser = _Parser(prog="vecsel", description="Search your documents, or sort them into classes.")
     parser.add_argument("--version", action="version", version=f"vecsel {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -56,13 +88,16 @@ def _parser() -> _Parser:
         )
         subparser.set_defaults(run=run)
         option = subparser.add_argument
-        option("index", metavar="INDEX", help="the index's folder")
-        option("--json", action="store_true", help="print JSON")
+        if run.__module__ == classes.__name__:
+            option("folder", metavar="MODEL", help="the classifier's folder")
+            option("--text", metavar="COLUMN", default="text", help="texts (default: text)")
+        else:
+            option("index", metavar="INDEX", help="the index's folder")
+            if encodes:
+                option("--model", help="a model's name or folder; an index remembers its own")
         if encodes:
-            option(
-                "--model", help="a sentence-transformers name or folder; an index remembers its own"
-            )
             option("--device", default="auto", help="where to encode: auto, cpu, cuda or mps")
+        option("--json", action="store_true", help="print JSON")
         return option
 
     option = command(
@@ -80,7 +115,7 @@ def _parser() -> _Parser:
         action="extend",
         help="columns to keep (default: all others)",
     )
-    option("--split", default="sentence", choices=get_args(Split), help="default: sentence")
+    option("--split", choices=get_args(Split), help="default: sentence; none for a trained model")
     option("--language", help="the language of a new index (default: en)")
 
     option = command(commands.search, "find the best passages", encodes=True)
@@ -122,14 +157,37 @@ def _parser() -> _Parser:
     command(commands.delete, "delete documents")("ids", metavar="ID", nargs="+")
     command(commands.export, "write the index as parquet")("path", metavar="FILE")
     command(commands.optimize, "compact the index and purge deleted text")
+    _train_options(command(classes.train, "train a classifier on labelled texts", encodes=True))
+    _classify_options(command(classes.classify, "sort texts into its classes", encodes=True))
     return parser
+
+
+def _misuse(arguments: argparse.Namespace) -> str | None:
+    """Name what is wrong with the options taken together."""
+    if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
+        return "search needs either a QUERY or --vector"
+    if arguments.run is not classes.classify:
+        return None
+    if (arguments.string is None) != bool(arguments.sources):
+        return "classify needs either a SOURCE or --string"
+    needs = {
+        "explain": "string",
+        "html": "string",
+        "plot": "label",
+        "label": "sources",
+        "output": "sources",
+    }
+    for option, needed in needs.items():
+        if getattr(arguments, option) and getattr(arguments, needed) in (None, []):
+            return f"--{option} needs {'a SOURCE' if needed == 'sources' else '--' + needed}"
+    return None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
-    if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
-        parser.error("search needs either a QUERY or --vector")
+    if misuse := _misuse(arguments):
+        parser.error(misuse)
     try:
         arguments.run(arguments)
         sys.stdout.flush()
@@ -140,7 +198,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("vecsel: interrupted; the index is at its last commit", file=sys.stderr, flush=True)
+        print(
+            "vecsel: interrupted; what is stored is at its last commit", file=sys.stderr, flush=True
+        )
         if any(thread.name == WORKER for thread in threading.enumerate()):
             os._exit(130)  # it only builds a cache, and Python would wait for it
         return 130

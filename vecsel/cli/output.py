@@ -1,19 +1,23 @@
 """What the commands print: tables for people, JSON for programs."""
 
+import dataclasses
 import json
 import shutil
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from vecsel.answers.evaluate import Evaluation, Measure
 from vecsel.answers.explain import Explanation
+from vecsel.classify.explanation import WordWeights
+from vecsel.classify.report import Report
 from vecsel.escaping import one_line
-from vecsel.records import Answer, Hit
+from vecsel.records import Answer, ClassHit, Hit, Label
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value))  # ASCII only, so it too is safe on a terminal
+    # ASCII only, so it too is safe on a terminal.
+    print(json.dumps(value, default=dataclasses.asdict))
 
 
 def print_fields(fields: Mapping[str, Any]) -> None:
@@ -24,8 +28,12 @@ def print_fields(fields: Mapping[str, Any]) -> None:
         elif name.endswith("prompt") and value:
             value = repr(value)
         elif isinstance(value, int | float):
-            value = f"{round(value, 2):,}"
+            value = f"{round(value, 3):,}"
         print(f"{name.replace('_', ' '):{width}}  {one_line(value or '-')}")
+
+
+def print_result(as_json: bool, fields: Mapping[str, Any]) -> None:
+    (print_json if as_json else print_fields)(fields)
 
 
 def print_hits(hits: list[Hit]) -> None:
@@ -108,4 +116,44 @@ def print_evaluation(evaluation: Evaluation) -> None:
         f"\nquestions: {evaluation.questions:,}; not in the index: {evaluation.absent:,}; "
         f"rows skipped: {evaluation.skipped:,}; matched by: {one_line(evaluation.match)}\n"
         "[ ]: 95% interval of the gain over the first row; *: it excludes 0"
+    )
+
+
+def _cell(value: Any) -> str:
+    return (
+        "-"
+        if value is None
+        else f"{value:.3f}"
+        if isinstance(value, float)
+        else one_line(str(value))
+    )
+
+
+def _print_cells(header: tuple[str, ...], rows: Iterable[Iterable[Any]]) -> None:
+    _print_table([header, *(tuple(map(_cell, row)) for row in rows)])
+
+
+def print_classes(label: Label, hits: list[ClassHit]) -> None:
+    print(f"label  {_cell(label)}\n")
+    _print_cells(("class", "score", "probability"), map(dataclasses.astuple, hits))
+
+
+def print_words(words: WordWeights, *, coloured: bool) -> None:
+    print()
+    if coloured:
+        print(words.to_terminal())
+    else:
+        _print_cells(("word", "weight"), (word[:2] for word in words))
+
+
+def print_predictions(predictions: list[dict[str, Any]]) -> None:
+    _print_cells(("id", "label", "probability"), (one.values() for one in predictions))
+
+
+def print_report(report: Report, skipped: int) -> None:
+    rows = ((label, count, report.recall[label]) for label, count in report.documents.items())
+    _print_cells(("class", "documents", "recall"), rows)
+    print(
+        f"\naccuracy: {report.accuracy:.3f}; mean recall: {report.mean_recall:.3f}; "
+        f"rows skipped, with no text or no label: {skipped:,}"
     )

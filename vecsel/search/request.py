@@ -58,6 +58,8 @@ def check_request(
         raise InputError(f"got recall={recall!r}, expected a number above 0 and at most 1")
     if mode is not None:
         check_choice("mode", mode, _MODES)
+    elif snapshot.settings.whole_documents:  # the many words of such a query would drown its vector
+        mode = "dense"
     if weighting is None:
         weighting = "global" if snapshot.moments.count >= MIN_PASSAGES else "none"
     elif isinstance(weighting, str):

@@ -148,7 +148,7 @@ class Files:
 
     def size(self) -> int:
         total = 0
-        for path in self.folder.iterdir() if self.folder else ():
+        for path in self.folder.rglob("*") if self.folder else ():
             with contextlib.suppress(FileNotFoundError):  # a writer has just removed it
                 total += path.stat().st_size
         return total

@@ -11,6 +11,8 @@ from vecsel.records import Floats, Integers, Mask
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
+NETVLAD = "netvlad:"  # starts the name of a model that is stored with its index
+
 
 @dataclass(frozen=True)
 class ModelRecord:
@@ -27,6 +29,11 @@ class Settings:
     model: str | None = None
     dimension: int | None = None  # set by the first add
     model_record: ModelRecord | None = None  # set when text is first encoded and stored
+
+    @property
+    def whole_documents(self) -> bool:
+        """Whether the model was trained on whole documents, and so takes them unsplit."""
+        return self.model is not None and self.model.startswith(NETVLAD)
 
 
 @dataclass(frozen=True, eq=False)

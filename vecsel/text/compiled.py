@@ -3,8 +3,8 @@
 import itertools
 import os
 import threading
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,18 @@ from vecsel.text.reference import (
     PairProfile,
     Profile,
     Task,
+    TokenProfile,
     agree,
     score_alike,
+    token_fingerprint,
+    unpadded_batches,
 )
 
 _BATCH_TOKENS = 1024
 _BULK_TOKENS = 8 * _BATCH_TOKENS  # from here it pays to compile the model a second time
 _MOST_STREAMS = 8
+
+Keep = Callable[[list[int], Floats], None]  # copies a batch's outputs, which the next overwrites
 
 
 def import_openvino() -> Any:
@@ -43,9 +48,9 @@ class _Network:
     def __init__(self, folder: Path, fields: tuple[str, ...], *, float32: bool) -> None:
         """Without `float32`, run in bfloat16 or float16 on processors that have them."""
         self._fields = fields
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
         # Read once, so that the cache may be deleted while this process runs.
         self._core, self._float32 = import_openvino().Core(), float32
         self._graph = self._core.read_model(str(folder / "model.xml"))
@@ -62,24 +67,19 @@ class _Network:
 
     def _encodings(self, inputs: list[Any]) -> list[Any]:
         if len(inputs) > 16:  # for fewer, waking a pool of threads costs more than it saves
-            return list(self._tokenizer.encode_batch_fast(inputs))
-        encode = self._tokenizer.encode
+            return list(self.tokenizer.encode_batch_fast(inputs))
+        encode = self.tokenizer.encode
         return [encode(item) if isinstance(item, str) else encode(*item) for item in inputs]
 
     def count(self, inputs: list[Any]) -> list[int]:
         return list(map(len, self._encodings(inputs)))
 
     def _run(self, inputs: list[Any], width: int) -> Floats:
-        # Texts of one length go together, so nothing is padded and none depends on its batch.
-        encodings, by_length = self._encodings(inputs), defaultdict(list)
-        for place, encoding in enumerate(encodings):
-            by_length[len(encoding)].append(place)
-        batches = [
-            places[start : start + size]
-            for length, places in sorted(by_length.items(), reverse=True)
-            for size in [max(1, _BATCH_TOKENS // max(length, 1))]
-            for start in range(0, len(places), size)
-        ]
+        outputs = np.empty((len(inputs), width), np.float32)
+        self._infer(self._encodings(inputs), outputs.__setitem__)
+        return outputs
+
+    def _infer(self, encodings: list[Any], keep: Keep) -> None:
         work = (
             (
                 batch,
@@ -88,19 +88,17 @@ class _Network:
                     for field in self._fields
                 ],
             )
-            for batch in batches
+            for batch in unpadded_batches(encodings, _BATCH_TOKENS)
         )
-        outputs = np.empty((len(inputs), width), np.float32)
         if sum(map(len, encodings)) >= _BULK_TOKENS:
             with self._bulk_lock:
-                self._run_in_bulk(work, outputs)
-            return outputs
+                self._run_in_bulk(work, keep)
+            return
         for batch, tensors in work:
             with self._lock:
-                outputs[batch] = self._request.infer(tensors, share_outputs=True)[0]
-        return outputs
+                keep(batch, self._request.infer(tensors, share_outputs=True)[0])
 
-    def _run_in_bulk(self, work: Iterator[tuple[list[int], list[Any]]], outputs: Floats) -> None:
+    def _run_in_bulk(self, work: Iterator[tuple[list[int], list[Any]]], keep: Keep) -> None:
         """Run batches side by side, which is a fifth faster than sharing each among the cores."""
         if not self._bulk_requests:
             streams = min(numba.config.NUMBA_NUM_THREADS, _MOST_STREAMS)
@@ -111,7 +109,7 @@ class _Network:
         def collect() -> None:
             batch, request = running.popleft()
             request.wait()
-            outputs[batch] = request.get_output_tensor().data
+            keep(batch, request.get_output_tensor().data)
 
         try:
             for (batch, tensors), request in zip(work, itertools.cycle(self._bulk_requests)):
@@ -147,3 +145,19 @@ class CompiledPairModel(_Network):
 
     def intact(self) -> bool:
         return score_alike(self.score([FINGERPRINT_PAIR]), [self.profile.fingerprint])
+
+
+class CompiledTokenModel(_Network):
+    def __init__(self, folder: Path, profile: dict[str, Any], *, float32: bool) -> None:
+        super().__init__(folder, ("ids",), float32=float32)
+        self.profile = TokenProfile(**profile)
+
+    def embed_tokens(self, encodings: list[Any]) -> list[Floats]:
+        found: dict[int, Floats] = {}
+        self._infer(
+            encodings, lambda batch, rows: found.update(zip(batch, rows.copy(), strict=True))
+        )
+        return [found[place] for place in range(len(encodings))]
+
+    def intact(self) -> bool:
+        return agree(token_fingerprint(self), self.profile.fingerprint, 0.999)

@@ -1,6 +1,7 @@
 """Text to vectors, with the model's prompts and similarity, and with nothing cut off."""
 
 import os
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +29,12 @@ def claim_process() -> None:
 
 
 class Encoder:
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: str, model: Any = None) -> None:
+        """`model` stands in for the sentence-transformers model of this name."""
         from vecsel.text.export import load_model  # slow to import, and vectors do without it
 
         claim_process()
-        self.name, self._model = name, load_model(name, device)
+        self.name, self._model = name, model or load_model(name, device)
         profile = self._model.profile
         self.dimension = len(profile.fingerprint)
         self.record = ModelRecord(profile.query_prompt, profile.passage_prompt, profile.fingerprint)
@@ -54,7 +56,7 @@ class Encoder:
             for text, spans in zip(texts, windows, strict=True)
             for start, end in spans
         ]
-        vectors = self._model.embed(pieces, prompt, task)
+        vectors: Floats = self._model.embed(pieces, prompt, task)
         if len(pieces) > len(texts):
             # A long text is the mean of its windows, each counted by its length.
             sizes = np.array(list(map(len, pieces)), np.float32)[:, None]
@@ -64,12 +66,14 @@ class Encoder:
             )
             means = np.add.reduceat(sizes * vectors, firsts)
             # Averaging shortens a vector, which would count against long texts in a dot product.
-            vectors = (_unit(means) * lengths / np.add.reduceat(sizes, firsts)).astype(np.float32)
+            vectors = (unit_rows(means) * lengths / np.add.reduceat(sizes, firsts)).astype(
+                np.float32
+            )
         if not np.isfinite(vectors).all():
             raise ModelError(
                 f"the model {self.name!r} gave NaN or infinite values; use another model"
             )
-        return _unit(vectors) if self._model.profile.normalize else vectors
+        return unit_rows(vectors) if self._model.profile.normalize else vectors
 
     def encode_passages(self, texts: list[str]) -> Floats:
         return self._encode(texts, self.record.passage_prompt, "passage")
@@ -78,6 +82,6 @@ class Encoder:
         return self._encode(texts, self.record.query_prompt, "query")
 
 
-def _unit(vectors: Floats) -> Floats:
+def unit_rows(vectors: Floats) -> Floats:
     unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
     return unit

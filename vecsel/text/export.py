@@ -16,9 +16,20 @@ import orjson
 
 from vecsel.cache import cache_folder
 from vecsel.progress import run_with_clock
-from vecsel.text.compiled import CompiledModel, CompiledPairModel, import_openvino
-from vecsel.text.probes import encoder_check, reranker_check
-from vecsel.text.reference import FINGERPRINT_PAIR, ReferenceModel, ReferencePairModel, quietly
+from vecsel.text.compiled import (
+    CompiledModel,
+    CompiledPairModel,
+    CompiledTokenModel,
+    import_openvino,
+)
+from vecsel.text.probes import encoder_check, reranker_check, token_check
+from vecsel.text.reference import (
+    FINGERPRINT_PAIR,
+    ReferenceModel,
+    ReferencePairModel,
+    ReferenceTokenModel,
+    quietly,
+)
 
 _EXPORT_VERSION = 1
 _log = logging.getLogger("vecsel")
@@ -35,6 +46,9 @@ class _Kind(NamedTuple):
 _ENCODER = _Kind(ReferenceModel, CompiledModel, encoder_check, ("input_ids",), "sentence_embedding")
 _RERANKER = _Kind(
     ReferencePairModel, CompiledPairModel, reranker_check, ("input_ids", "token_type_ids"), "scores"
+)
+_TOKENS = _Kind(
+    ReferenceTokenModel, CompiledTokenModel, token_check, ("input_ids",), "token_embeddings"
 )
 
 
@@ -152,4 +166,10 @@ def is_exported_pair_model(name: str) -> bool:
 def load_pair_model(name: str, device: str) -> CompiledPairModel | ReferencePairModel:
     """The same for a cross-encoder and its scores."""
     model: CompiledPairModel | ReferencePairModel = _load(_RERANKER, name, device)
+    return model
+
+
+def load_token_model(name: str, device: str) -> CompiledTokenModel | ReferenceTokenModel:
+    """The same for a model's token vectors."""
+    model: CompiledTokenModel | ReferenceTokenModel = _load(_TOKENS, name, device)
     return model

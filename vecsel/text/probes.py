@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from vecsel.text.reference import (
     FINGERPRINT_PAIR,
     FINGERPRINT_TEXT,
     ReferenceModel,
     ReferencePairModel,
+    ReferenceTokenModel,
     Task,
     agree,
     score_alike,
 )
 
 _COSINE = 0.9997  # on a few probes; it leaves room for 0.999 on any text
+_TOKEN_COSINE = 0.998  # a single token has no mean over others to even out its rounding
 _PROBES = (
     "a",
     "?",
@@ -54,3 +58,13 @@ def reranker_check(reference: ReferencePairModel) -> Callable[[Any], bool]:
     pairs = [(question, text) for text in texts]
     expected = reference.score(pairs)
     return lambda export: score_alike(export.score(pairs), expected)
+
+
+def token_check(reference: ReferenceTokenModel) -> Callable[[Any], bool]:
+    """Return a test of whether an export gives the original's token vectors."""
+    encode = reference.tokenizer.encode
+    encodings = list(map(encode, _texts(lambda text: len(encode(text)), reference.profile.limit)))
+    expected = np.concatenate(reference.embed_tokens(encodings))
+    return lambda export: agree(
+        np.concatenate(export.embed_tokens(encodings)), expected, _TOKEN_COSINE
+    )

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -41,6 +42,30 @@ class Profile:
 class PairProfile:
     limit: int  # tokens of both texts, with the special ones
     fingerprint: float  # the score of FINGERPRINT_PAIR
+
+
+@dataclass(frozen=True)
+class TokenProfile:
+    limit: int  # tokens, with the special ones
+    fingerprint: list[float]  # the mean token vector of FINGERPRINT_TEXT
+
+
+def token_fingerprint(model: Any) -> list[float]:
+    (vectors,) = model.embed_tokens([model.tokenizer.encode(FINGERPRINT_TEXT)])
+    return list(vectors.mean(axis=0).tolist())
+
+
+def unpadded_batches(encodings: list[Any], tokens: int) -> list[list[int]]:
+    """Group places by length, so that nothing is padded and no text depends on its batch."""
+    by_length = defaultdict(list)
+    for place, encoding in enumerate(encodings):
+        by_length[len(encoding)].append(place)
+    return [
+        places[start : start + size]
+        for length, places in sorted(by_length.items(), reverse=True)
+        for size in [max(1, tokens // max(length, 1))]
+        for start in range(0, len(places), size)
+    ]
 
 
 def score_alike(first: Any, second: Any) -> bool:
@@ -170,3 +195,35 @@ class ReferencePairModel:
         """Return logits, whatever activation the model declares."""
         logits = self.model.predict(pairs, activation_fn=lambda x: x, show_progress_bar=False)
         return np.asarray(logits, np.float32)
+
+
+class ReferenceTokenModel:
+    """A model's last vectors before pooling, one a token."""
+
+    def __init__(self, name: str, device: str) -> None:
+        from tokenizers import Tokenizer
+
+        with _loading("model", name, "a sentence-transformers name or folder, with token vectors"):
+            self.model = _load("SentenceTransformer", name, device).eval()
+            self.tokenizer = Tokenizer.from_str(self.model.tokenizer.backend_tokenizer.to_str())
+            self.tokenizer.no_padding()
+            self.tokenizer.no_truncation()
+            self.profile = TokenProfile(
+                min(self.model.max_seq_length, 512), token_fingerprint(self)
+            )
+
+    def embed_tokens(self, encodings: list[Any]) -> list[Floats]:
+        import torch
+
+        found: dict[int, Floats] = {}
+        for batch in unpadded_batches(encodings, 16_384):
+            ids = torch.tensor([encodings[place].ids for place in batch], device=self.model.device)
+            features = {
+                "input_ids": ids,
+                "attention_mask": torch.ones_like(ids),
+                "modality": "text",
+            }
+            with torch.inference_mode():
+                vectors = self.model(features)["token_embeddings"].cpu().numpy()
+            found.update(zip(batch, vectors, strict=True))
+        return [found[place] for place in range(len(encodings))]

@@ -16,6 +16,8 @@ _UNSPACED = (
 )
 _SPACED_WORD = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]*"
 _RUN = rf"([{_UNSPACED}&&[\p{{L}}\p{{N}}\p{{M}}]]+)"
+# A word, a letter of a script with no spaces, or a mark of punctuation.
+WORD_OR_MARK = regex.compile(rf"{_SPACED_WORD}|\S\p{{M}}*", regex.VERSION1)
 _CLUSTER = regex.compile(r".\p{M}*")
 _HAN = regex.compile(r"\p{Han}")
 _LATIN_ACCENTS = regex.compile(r"(?<=[a-z])\p{M}+")

@@ -1,34 +1,42 @@
 """Ties an index to its one model, so that vectors from two models never meet."""
 
+import copy
 import dataclasses
 import os
-import re
 import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from vecsel.errors import InputError, InputTypeError, ModelError
+from vecsel.classify.saving import holds_model
+from vecsel.errors import InputTypeError, ModelError
 from vecsel.store.draft import Draft
-from vecsel.store.snapshot import ModelRecord, Settings
+from vecsel.store.snapshot import NETVLAD, ModelRecord, Settings
 from vecsel.text.encoder import Encoder
+from vecsel.text.names import DEFAULT_MODEL, check_device, model_name
 from vecsel.text.reference import agree
 from vecsel.text.reranker import DEFAULT_RERANKERS, Rerankers
 
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+if TYPE_CHECKING:
+    from vecsel.classify.encoder import NetVLADEncoder
 
 
-def model_name(model: object, role: str = "model") -> str | None:
-    """Return the name to store: a folder by its absolute path, to be found from anywhere."""
-    if model is None:
+def _trained_encoder(model: object, device: str) -> "NetVLADEncoder | None":
+    """Return a copy of the encoder that `model` is, or is the folder of, which no refit changes."""
+    if isinstance(model, str | os.PathLike):
+        if not holds_model(Path(model).expanduser()):
+            return None
+    elif not hasattr(model, "fit"):
         return None
-    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+    from vecsel.classify.encoder import NetVLADEncoder  # imports torch
+
+    if isinstance(model, str | os.PathLike):
+        return NetVLADEncoder.load(model, device=device)
+    if not isinstance(model, NetVLADEncoder):
         raise InputTypeError(
-            f"got {role}={model!r}, expected a sentence-transformers name or folder"
+            f"got a {type(model).__name__} as the model, expected a sentence-transformers name "
+            "or folder, or a NetVLADEncoder, such as a classifier's encoder_"
         )
-    name = os.path.expanduser(os.fspath(model))
-    if os.path.isdir(name):
-        return os.path.realpath(name)
-    if os.path.isabs(name) or name.startswith("."):
-        raise ModelError(f"there is no {role} folder at {name}")
-    return name
+    return copy.copy(model)
 
 
 def _same_name(first: str, second: str) -> bool:
@@ -44,12 +52,15 @@ def _same_model(first: ModelRecord, second: ModelRecord) -> bool:
 class ModelBinding:
     """`asked` is the model that the caller named, if any. It is loaded when first needed."""
 
-    def __init__(self, asked: str | None, device: str) -> None:
-        if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
-            raise InputError(
-                f'got device={device!r}, expected "auto", "cpu", "cuda", "cuda:N" or "mps"'
-            )
-        self.asked, self._device = asked, device
+    def __init__(self, model: object, device: str, folder: Path | None) -> None:
+        check_device(device)
+        self._trained = _trained_encoder(model, device)
+        self.asked = (
+            model_name(model)
+            if self._trained is None
+            else NETVLAD + self._trained.fitted().identity
+        )
+        self._device, self._folder = device, folder
         self._encoder: Encoder | None = None
         self._checked: Settings | None = None
         self._rerankers: Rerankers | None = None
@@ -58,10 +69,30 @@ class ModelBinding:
     def unload(self) -> None:
         self._encoder = self._checked = self._rerankers = None
 
+    def _place(self, name: str) -> Path | None:
+        return self._folder and self._folder / f"encoder-{name.removeprefix(NETVLAD)}"
+
+    def store(self) -> None:
+        """Keep a trained encoder in the index's folder, unless it is there already."""
+        place = self._place(self.asked or "")
+        if self._trained is not None and place is not None and not holds_model(place):
+            self._trained.save(place)
+
+    def _create(self, name: str) -> Encoder:
+        if not name.startswith(NETVLAD):
+            return Encoder(name, self._device)
+        given = self._trained if name == self.asked else None
+        if (trained := given or _trained_encoder(self._place(name), self._device)) is None:
+            raise ModelError(
+                "this index lacks the NetVLAD encoder that made its vectors; "
+                "open it once with that encoder (model=, --model)"
+            )
+        return Encoder(name, self._device, trained.fitted())
+
     def _load(self, name: str) -> Encoder:
         with self._lock:
             if self._encoder is None or self._encoder.name != name:
-                self._encoder, self._checked = Encoder(name, self._device), None
+                self._encoder, self._checked = self._create(name), None
             return self._encoder
 
     def rerankers(self, choice: object, language: str) -> Rerankers | None:

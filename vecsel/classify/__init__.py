@@ -1,0 +1,1 @@
+"""Document vectors by NetVLAD with term weights, and classes by their prototypes."""

@@ -1,0 +1,31 @@
+"""The names of models and devices, checked."""
+
+import os
+import re
+
+from vecsel.errors import InputError, InputTypeError, ModelError
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def model_name(model: object, role: str = "model") -> str | None:
+    """Return the name to store: a folder by its absolute path, to be found from anywhere."""
+    if model is None:
+        return None
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        raise InputTypeError(
+            f"got {role}={model!r}, expected a sentence-transformers name or folder"
+        )
+    name = os.path.expanduser(os.fspath(model))
+    if os.path.isdir(name):
+        return os.path.realpath(name)
+    if os.path.isabs(name) or name.startswith("."):
+        raise ModelError(f"there is no {role} folder at {name}")
+    return name
+
+
+def check_device(device: object) -> None:
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise InputError(
+            f'got device={device!r}, expected "auto", "cpu", "cuda", "cuda:N" or "mps"'
+        )

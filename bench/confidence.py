@@ -93,8 +93,8 @@ def _fit(sets: list[LabelledSet], count: int) -> None:
     first, referee = (Reranker(name, "auto") for name in DEFAULT_RERANKERS["en"])
     for _, shortlist in cases:
         shortlist.rerank(first)
-    ask.RERANKED = _logistic(examples())  # and this, which are tied
-    cases = [(question, shortlist) for question, shortlist in cases if shortlist.is_tied()]
+    ask.RERANKED = _logistic(examples())  # and this, which stay open
+    cases = [(question, shortlist) for question, shortlist in cases if shortlist.is_open()]
     for _, shortlist in cases:
         shortlist.settle(referee)
     print(

@@ -310,7 +310,7 @@ def test_a_document_of_100000_words_counts_to_its_end():
         (["a", "b", ""], ["x", "y", "z"], "class 'z' is empty"),
         (["a", 3], [0, 1], "text 1 is a int"),
         (["a", "\ud800"], [0, 1], "not valid Unicode"),
-        (["a", "b" * 5_000_001], [0, 1], "limit is 5,000,000"),
+        (["a", "b" * 2_000_001], [0, 1], "limit is 2,000,000"),
         (["a"] * 1001, range(1001), "limit is 1,000"),
         (pd.DataFrame({"a": ["x", "y"], "b": ["x", "y"]}), [0, 1], "one column"),
     ],

@@ -14,6 +14,7 @@ PAGES = [
     "README.md",
     "docs/search.md",
     "docs/answers.md",
+    "docs/classes.md",
     "docs/ingest.md",
     "docs/text.md",
     "docs/cli.md",
@@ -22,7 +23,9 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    shutil.copytree(ROOT / "indexes" / "hotels", tmp_path / "indexes" / "hotels")
+    shutil.copytree(
+        ROOT / "indexes", tmp_path / "indexes", ignore=shutil.ignore_patterns("*.vecsel")
+    )
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

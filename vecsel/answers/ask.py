@@ -20,9 +20,9 @@ _ALTERNATIVES = 4
 _CLOSE = 0.4  # the call is close if another passage is within this of the best hybrid score
 _RIVAL = 0.5  # those within this are then read
 _SURE = 0.9  # under this confidence the call is close even without one: there may be no answer
-_TIE = 1.0  # after reranking, the referee reads the passages within this of the best
+_SETTLED = 0.8  # under this confidence after reranking, the referee reads the finalists
 _FINALISTS = 3
-_SETTLED = 0.8  # unless the confidence is this high
+_TIE = 1.0  # a finalist is within this of the best
 _RULING_WEIGHT = 0.4
 _CONTEXT_BYTES = 20_000
 
@@ -85,7 +85,7 @@ class Shortlist:
             coverage=float(self._coverage[best]),
             agreement=float(self._agree),
             endorsement=min(max(float(self._logits[best]) - 3, 0.0), 9.0),
-            ruling=min(max(float(self._rulings[best]) + 6, 0.0), 12.0) * (self._readers == 2),
+            ruling=min(max(float(self._rulings[best]) - 2, 0.0), 6.0),
         )
 
     def ranked(self) -> list[Hit]:
@@ -119,10 +119,10 @@ class Shortlist:
         floor = self.ranked()[0].score - _TIE
         return [place for place in self._order[:_FINALISTS] if self.hits[place].score > floor]
 
-    def is_tied(self) -> bool:
-        """Tell whether the reranker has left the call open."""
-        texts = {self.hits[place].text for place in self._finalists()}
-        return self._readers == 1 and len(texts) > 1 and all(texts) and self.confidence() < _SETTLED
+    def is_open(self) -> bool:
+        """Tell whether the reranker has read the passages and left the answer in doubt."""
+        readable = all(self.hits[place].text for place in self._finalists())
+        return self._readers == 1 and readable and self.confidence() < _SETTLED
 
     def settle(self, referee: Reranker) -> None:
         places = self._finalists()
@@ -144,7 +144,7 @@ def answer(shortlist: Shortlist, rerankers: Rerankers | None) -> Answer:
     """The shortlist must have a hit."""
     if rerankers is not None and shortlist.is_close():
         shortlist.rerank(rerankers.first)
-        if shortlist.is_tied() and (referee := rerankers.referee()):
+        if shortlist.is_open() and (referee := rerankers.referee()):
             shortlist.settle(referee)
     chance, (best, *others) = shortlist.confidence(), shortlist.ranked()
     return Answer(best, shortlist.context(), chance, chance < UNCERTAIN, others[:_ALTERNATIVES])

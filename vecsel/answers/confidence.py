@@ -16,13 +16,13 @@ class Signs(NamedTuple):
     coverage: float  # its BM25 score, as a share of the most that the question could score
     agreement: float  # 1 if dense search picks the same passage under all three weightings
     endorsement: float  # the reranker's logit above 3; right paraphrases often score far lower
-    ruling: float  # the referee's logit, raised to 0 or more
+    ruling: float  # the referee's logit above 2
 
 
 # An intercept, then a weight for each sign.
 SEARCHED = (-6.03, 1.3, 4.46, 0.34, 14.88, 0.25, 0.1, 0.0, 0.0)
 RERANKED = (-3.68, 1.88, 1.21, 0.0, 8.85, 0.0, 0.1, 0.2, 0.0)
-REFEREED = (-4.9, 2.33, 0.82, 0.0, 8.76, 0.0, 0.52, 0.04, 0.16)
+REFEREED = (-4.38, 2.7, 0.89, 0.0, 7.87, 0.0, 0.29, 0.03, 0.56)
 
 
 def confidence(signs: Signs, model: tuple[float, ...]) -> float:

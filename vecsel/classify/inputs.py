@@ -10,7 +10,7 @@ from vecsel.checks import check_text
 from vecsel.errors import InputError, InputTypeError
 from vecsel.records import Label
 
-MOST_CHARACTERS = 5_000_000
+MOST_CHARACTERS = 2_000_000
 MOST_CLASSES = 1000
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,8 +32,8 @@ _GAIN = 0.005
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    features = get_host_cpu_features() if device.type == "cpu" else {}
+    return any(features.get(name) for name in ("avx512bf16", "amx-bf16"))
 
 
 class Trainer:

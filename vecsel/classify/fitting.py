@@ -20,6 +20,7 @@ from vecsel.store.database import storage_errors
 
 _WIDTH = 12_288  # clusters times the width of a word vector, unless the clusters are given
 _SAMPLE_WORDS = 30_000
+_REST_WEIGHT = 0.6  # at 1, the directions that fit the sample alone blur a text's neighbours
 _MOST_VALIDATION = 2000
 _SAMPLE_DOCUMENTS, _SAMPLE_NUMBERS = 2000, 1 << 26  # the projection is fitted on no more
 
@@ -84,7 +85,7 @@ def _start(shape: Shape, sample: Any, seed: int) -> Network:
 
 
 def _projection(prototypes: Tensor, sample: Tensor, dimension: int) -> Tensor:
-    """Return orthonormal rows that span the prototypes, then the sample's main directions.
+    """Return orthogonal rows that span the prototypes, then the sample's main directions.
 
     Products with the prototypes therefore lose nothing.
     """
@@ -96,7 +97,9 @@ def _projection(prototypes: Tensor, sample: Tensor, dimension: int) -> Tensor:
     # Noise stands in for the directions that a small sample lacks.
     columns = torch.randn(width, dimension) * 1e-6
     columns[:, : span.shape[1] + main.shape[1]] += torch.cat([span, main], 1)
-    return torch.linalg.qr(columns).Q.T.contiguous()
+    rows = torch.linalg.qr(columns).Q.T.contiguous()
+    rows[span.shape[1] :] *= _REST_WEIGHT
+    return rows
 
 
 def fit_model(

@@ -94,7 +94,7 @@ class Network(nn.Module):
 
 
 class DocumentModel:
-    """Nothing in it changes, so threads may share it. `projection` has orthonormal rows."""
+    """Nothing in it changes, so threads may share it."""
 
     def __init__(self, words: WordVectors, network: Network, projection: Halves) -> None:
         self.words, self.network, self.dimension = words, network.eval(), len(projection)
@@ -106,7 +106,7 @@ class DocumentModel:
             yield from (self.network.standardize(words.vectors) for words in self.words.read(group))
 
     def project(self, texts: Sequence[str]) -> Floats:
-        """Return vectors that are short of unit length by what the projection leaves out."""
+        """Return vectors whose products with the prototypes are the cosines of the whole ones."""
         if not texts:
             return np.empty((0, self.dimension), np.float32)
         vectors: Floats = self.network.encode(self.documents(texts), self.projection).cpu().numpy()

@@ -14,7 +14,7 @@ from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.exact import NOT_LOCAL, Table, new_job, score_rows
 
 _ARRAYS = ("vectors", "offsets", "sizes", "held_out", "sample", "sample_logits")
-_RIDGE = 5.0
+_RIDGE = 3.0
 
 
 def _products(prototypes: Floats, queries: Floats) -> Floats:

@@ -82,6 +82,7 @@ def test_the_paper_recipe_has_the_papers_schedule(monkeypatch):
 def test_training_stops_when_validation_gains_nothing():
     labels = np.random.default_rng(0).integers(3, size=len(TRAIN[0]))
     assert quick(steps=100_000, lexical=False).fit(TRAIN[0], labels).summary_["steps"] < 1000
+    assert quick(steps=20, lexical=False).fit(*TRAIN).summary_["steps"] == 20
 
 
 def test_a_seed_repeats_a_fit_and_leaves_the_callers_alone():
@@ -265,11 +266,12 @@ def test_both_classes_work_in_scikit_learn(trained):
 @pytest.mark.parametrize("with_lexicon", [True, False])
 def test_texts_with_nothing_to_go_on_get_the_classes_shares(with_lexicon):
     texts, labels = topic_texts(20, topics=("farm", "sea", "sea", "sea"))
+    texts = [f"{text}." for text in texts]
     classifier = quick(lexical=with_lexicon).fit(
         [*texts, "", None, " "], [*labels, "sea", "sea", "farm"]
     )
     assert classifier.summary_["skipped_without_text"] == 3
-    blank = ["", "  \n", None, float("nan"), "жжж 語"]
+    blank = ["", "  \n", None, float("nan"), "жжж, 語."]
     np.testing.assert_allclose(classifier.predict_proba(blank), [[0.25, 0.75]] * 5, atol=1e-4)
     assert set(classifier.predict(blank, otherwise="none", rate=0)) == {"none"}
     assert not classifier.encoder_.transform(blank).any()
@@ -301,14 +303,14 @@ def test_a_document_of_100000_words_counts_to_its_end():
         (["a", "b"], ["x", None], "label 1 is missing"),
         (["a", "b"], [1, float("nan")], "label 1 is missing"),
         (["a", "b"], pd.array([1, None]), "label 1 is missing"),
-        (["a", "b"], None, "NoneType as the labels"),
+        (["a", "b"], None, "got no labels"),
         (["a", "b"], ["x"], "1 labels for 2 texts"),
         (["a", "b"], ["x", 1], "strings or numbers"),
         (["a", "b"], [0.5, 1.5], "one string or whole number"),
         (["a", "b"], [["x"], ["y"]], "one string or whole number"),
         (["a", "b", ""], "xyz", "str as the labels"),
         (["a", "b", ""], ["x", "y", "z"], "class 'z' is empty"),
-        (["a", 3], [0, 1], "text 1 is a int"),
+        (["a", 3], [0, 1], "text 1 is of type int"),
         (["a", "\ud800"], [0, 1], "not valid Unicode"),
         (["a", "b" * 2_000_001], [0, 1], "limit is 2,000,000"),
         (["a"] * 1001, range(1001), "limit is 1,000"),

@@ -118,6 +118,8 @@ def test_an_index_keeps_its_encoder_and_finds_whole_documents(classifier, path, 
         hits = index.search(query, where={"topic": "sea"}, mode="hybrid", weighting="local")
         assert [hit.metadata["topic"] for hit in hits] == ["sea"] * 10
         assert index.info()["passages"] == 120
+        with pytest.raises(vecsel.InputError, match="no word that the model knows"):
+            index.search("xylophone")
 
 
 def test_an_index_is_tied_to_the_encoder_as_it_was(other, path):
@@ -232,6 +234,28 @@ def test_one_string_is_classified_and_explained(classifier, run):
     assert (result["label"], len(result["classes"]), result["words"][0]["weight"]) == ("none", 3, 0)
 
 
+def test_labels_in_a_file_may_be_padded_or_in_another_case(run):
+    def write(labels):
+        pq.write_table(pa.table({"text": TEST[0], "label": labels}), "odd.parquet")
+
+    write([f" {label.upper()} " for label in TEST[1]])
+    assert run("classify", "saved", "odd.parquet", "--label", "label", "--json")["accuracy"] > 0.9
+    write([label + " " * (row % 2) for row, label in enumerate(TEST[1])])
+    assert run("train", "new", "odd.parquet", *OPTIONS, "--json")["classes"] == 3
+    write(["Farm", *TEST[1][1:]])
+    assert "letter case" in run("train", "new", "odd.parquet", status=1)
+
+
+@pytest.mark.parametrize(("otherwise", "expected"), [("-1", [0, -1]), ("other", ["0", "other"])])
+def test_the_type_of_a_label_does_not_depend_on_the_text(run, otherwise, expected):
+    PrototypeClassifier(**QUICK).fit(TRAIN[0], [0, 1, 2] * 40).save("numbered")
+    options = ["--otherwise", otherwise, "--json"]
+    results = [
+        run("classify", "numbered", "--string", text, *options) for text in (TRAIN[0][0], "жж")
+    ]
+    assert [result["label"] for result in results] == expected
+
+
 def test_ingest_takes_a_trained_model(run):
     run("ingest", "index", "test.parquet", "--model", "saved", "--id", "id")
     shutil.rmtree("saved")
@@ -250,6 +274,8 @@ def test_ingest_takes_a_trained_model(run):
         ("classify new test.parquet", 1, "no vecsel model"),
         ("classify saved test.parquet --output test.parquet", 1, "one of the sources"),
         ("classify saved test.parquet --otherwise x --rate 2", 1, "rate=2"),
+        ("classify saved test.parquet --label id", 1, "a class of this model"),
+        ("classify saved test.parquet --rate 0.5", 2, "--rate needs --otherwise"),
         ("classify saved", 2, "either a SOURCE or --string"),
         ("classify saved test.parquet --plot a.png", 2, "--plot needs --label"),
     ],

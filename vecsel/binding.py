@@ -183,9 +183,10 @@ class ModelBinding:
         else:
             same = _same_name(settings.model or exported.model, exported.model)
         if not same:
+            named = "that encoder" if exported.whole_documents else "no model"
             raise ModelError(
                 f"this export was encoded by {exported.model!r}, but the index belongs to "
-                f"{settings.model!r}; ingest it into a new index, with no model named"
+                f"{settings.model!r}; ingest it into a new index, opened with {named}"
             )
         record = settings.model_record or exported.model_record
         return dataclasses.replace(

@@ -42,7 +42,7 @@ def check_id(id: object) -> str:
 
 def check_text(text: object, what: str) -> str:
     if not isinstance(text, str):
-        raise InputTypeError(f"{what} is a {type(text).__name__}, expected a string")
+        raise InputTypeError(f"{what} is of type {type(text).__name__}, expected a string")
     if not text or text.isspace():
         raise InputError(f"{what} is empty")
     if not text.isascii():

@@ -37,4 +37,7 @@ def read_queries(
     if request.mode == "keyword" or settings.dimension is None:  # neither needs a model
         return Queries(texts, np.empty((len(texts), 0), np.float32))
     vectors = model.for_reading(settings).encode_queries(texts)
+    if request.mode == "dense" and not (known := vectors.any(axis=1)).all():
+        what = f"query {known.argmin()}" if many else "the query"
+        raise InputError(f'{what} has no word that the model knows; try mode="keyword"')
     return Queries(texts, check_vectors(vectors, settings, request, many=many))

@@ -29,6 +29,13 @@ from vecsel.errors import InputError, ModelError
 from vecsel.progress import run_with_clock
 from vecsel.records import ClassHit, Doubles, Floats, Label
 
+_CHUNK = 4096  # texts whose vectors are held at once
+
+
+def _check_rate(rate: Any) -> None:
+    if not isinstance(rate, numbers.Real) or not 0 <= float(rate) < 1:
+        raise InputError(f"got rate={rate!r}, expected a number from 0 to under 1")
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PrototypeClassifier(ClassifierMixin, Estimator):
@@ -95,7 +102,10 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
 
     def _scores(self, texts: Any) -> Floats:
         model, checked = self.fitted(), check_documents(texts)
-        return self.prototypes_.scores(checked, model.project(checked))
+        parts = (checked[start : start + _CHUNK] for start in range(0, len(checked) or 1, _CHUNK))
+        return np.concatenate(
+            [self.prototypes_.scores(part, model.project(part)) for part in parts]
+        )
 
     def _chances(self, scores: Floats) -> Doubles:
         logits: Doubles = self.prototypes_.sharpness * scores.astype(float)
@@ -104,11 +114,10 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
     def threshold(self, rate: float = REJECTED_RATE) -> float:
         """Return the score at or under which about `rate` of the known classes' texts fall."""
         self.fitted()
-        if not isinstance(rate, numbers.Real) or not 0 <= float(rate) < 1:
-            raise InputError(f"got rate={rate!r}, expected a number from 0 to under 1")
+        _check_rate(rate)
         if not len(self.prototypes_.held_out):
             raise ModelError(
-                "too few texts were trained on to tell when no class fits; fit on more"
+                "too few texts were trained on to tell when no class fits; use 4 or more a class"
             )
         return float(np.quantile(self.prototypes_.held_out, rate, method="weibull"))
 
@@ -116,12 +125,13 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
         self, X: Any, *, otherwise: Label | None = None, rate: float = REJECTED_RATE
     ) -> NDArray[Any]:
         """Return each text's best class, or else `otherwise` if it is not above the threshold."""
+        _check_rate(rate)
         least = None if otherwise is None else self.threshold(rate)
         scores = self._scores(X)
         labels: NDArray[Any] = self.classes_[scores.argmax(axis=1)]
         if least is None or otherwise is None:
             return labels
-        alike = isinstance(otherwise, str) == (labels.dtype.kind == "U")
+        alike = np.asarray(otherwise).dtype.kind == labels.dtype.kind
         return np.where(
             scores.max(axis=1) > least, labels if alike else labels.astype(object), otherwise
         )
@@ -153,10 +163,10 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
         texts = list(filter(None, check_documents(examples)))
         vectors = model.project(texts)
         if not vectors.any():
-            raise InputError(f"no example of {label!r} has a word that this classifier knows")
+            raise InputError(f"got no example of {label!r} with a word that this classifier knows")
         classes = sorted([*known, label])
         self.prototypes_ = self.prototypes_.with_class(classes.index(label), texts, vectors)
-        self.classes_ = np.array(classes)
+        self.classes_, self.summary_ = np.array(classes), self.summary_ | {"classes": len(classes)}
         return self
 
     def report(self, X: Any, y: Any) -> Report:

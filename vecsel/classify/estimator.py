@@ -40,6 +40,10 @@ def check_whole(name: str, value: Any, least: int, most: int) -> int:
 
 
 def read_examples(texts: Any, labels: Any) -> Examples:
+    if labels is None:
+        raise InputError(
+            "got no labels; training needs one for each text, as in fit(texts, labels)"
+        )
     texts = check_documents(texts)
     labels = check_labels(labels, len(texts))
     kept = [row for row, text in enumerate(texts) if text]

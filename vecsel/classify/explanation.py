@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from vecsel.checks import check_path
-from vecsel.escaping import harmless
+from vecsel.escaping import harmless, one_line
 from vecsel.store.database import storage_errors
 from vecsel.store.files import replacing
 
@@ -16,7 +16,8 @@ _PAGE = """<!DOCTYPE html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Word weights</title>
 <body style="font: 1.1em/1.7 sans-serif; max-width: 48em; margin: 2em auto">
-<p>The darker a word, the more it counts. Point at one for its weight.</p>
+<p>The darker a word, the more of its vector goes into the text's. Point at one for its weight.
+A model trained on few texts may give common words high weights.</p>
 <hr>
 {}
 </body>
@@ -49,7 +50,7 @@ class WordWeights(Sequence[WordWeight]):
         return self._words[place]
 
     def __repr__(self) -> str:
-        return f"<WordWeights: {len(self)} words>"
+        return f"<WordWeights: {one_line(self.text[:40])!r}>"
 
     def _pieces(
         self, escape: Callable[[str], str], mark: Callable[[str, float], str]

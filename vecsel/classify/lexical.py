@@ -22,6 +22,7 @@ _BLOCK_LENGTHS = np.array([0.85, 0.5], np.float32)  # of the runs' and the words
 _REACH = 40  # words, of 5.5 characters each, over which the start of a text stands out
 _LEADS = (0.0, 2.0)  # by how much it may: it names a topic, but says little of an author
 _SHARD_CHARACTERS = 10_000_000  # more text than this is fitted in shards, whose SVMs are averaged
+_FAMILIAR = 0.4  # the share of a text's words and runs that has to be known
 _MOST_WEIGHTS = 1 << 24
 
 
@@ -122,12 +123,12 @@ class Lexicon:
         self.weights: Floats = weights.astype(np.float16).astype(np.float32, order="C")  # as saved
 
     def read(self, texts: Sequence[str]) -> tuple[Floats, Mask]:
-        """Return each text's scores, and whether it has any known word."""
+        """Return each text's scores, and whether enough of it is known for them to count."""
         scores, matched = [self.weights[:0]], [np.empty(0, bool)]
         for group in groups(texts):
-            rows = self.features.rows(_count_all(group), self.lead)
+            rows = self.features.rows(counted := _count_all(group), self.lead)
             scores.append(rows @ self.weights[:-1] + self.weights[-1])
-            matched.append(rows @ (self.features.hashes >> _BITS) > 0)
+            matched.append(np.diff(rows.indptr) > _FAMILIAR * np.diff(counted.firsts))
         return np.concatenate(scores), np.concatenate(matched)
 
     def with_class(self, place: int) -> "Lexicon":

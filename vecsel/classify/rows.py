@@ -47,6 +47,7 @@ class Rows:
             batches = source.batches(list(dict.fromkeys(filter(None, columns))))
             for place, row in enumerate(row for batch in batches for row in batch.to_pylist()):
                 (id, text, label), where = map(row.get, columns), f"in row {place} of {source.name}"
+                label = label.strip() if isinstance(label, str) else label
                 if columns[0] is None:
                     id = next(numbers)
                 elif not is_missing(id) and not isinstance(id, int):
@@ -64,7 +65,9 @@ class Rows:
 
 
 def _array(values: list[Any]) -> pa.Array:
-    if any(isinstance(value, str) for value in values):  # "none of these" beside numbered classes
+    if any(
+        isinstance(value, str) for value in values
+    ):  # sources may differ in the type of a column
         values = [None if value is None else str(value) for value in values]
     return pa.array(values)
 

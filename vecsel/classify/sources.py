@@ -86,7 +86,7 @@ def _read_file(path: Path, texts: Sequence[str]) -> TableWords:
     }
     vectors = table.vectors[list(rows.values())]
     if not vectors.size or not 0 < (largest := np.abs(vectors).max()) < np.inf:
-        raise InputError(f"{path} has NaN or infinite values, or none but 0")
+        raise InputError(f"{path} has a value that is NaN or infinite, or has only zeros")
     return TableWords(path.name, list(rows), (vectors / largest).astype(np.float16))
 
 

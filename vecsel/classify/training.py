@@ -123,7 +123,7 @@ class Trainer:
                 )
             return self._cosines(validation)
         cosines = self._until_no_gain(fitting, validation, most - most // 3)
-        last = self.steps // 2
+        last = min(self.steps // 2, most - self.steps)
         with progress_bar("training on all documents", last, "steps") as bar:
             self._run(self._batches(documents), np.linspace(1, 0, last, endpoint=False), bar)
         return cosines

@@ -111,8 +111,11 @@ class TableWords:
 
     def _read(self, text: str) -> Words:
         spans, find = word_spans(text), self._rows.get
-        words = (text[start:end] for start, end in spans.tolist())
+        words = [text[start:end] for start, end in spans.tolist()]
         rows = np.array([find(word, find(fold(word), -1)) for word in words], int)
+        spelled = np.array([word[0].isalnum() for word in words], bool)
+        if spelled.any() and (rows[spelled] < 0).all():  # its punctuation alone would decide
+            rows[:] = -1
         return Words(spans[rows >= 0], self.vectors[rows[rows >= 0]])
 
     def read(self, texts: Sequence[str]) -> list[Words]:

@@ -1,14 +1,16 @@
 """The commands `train` and `classify`, which mirror `PrototypeClassifier`."""
 
 import os
+import re
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vecsel.checks import check_path
+from vecsel.checks import check_path, check_text
+from vecsel.classify.recipes import REJECTED_RATE
 from vecsel.classify.report import Report
 from vecsel.classify.saving import check_target
 from vecsel.cli.output import (
@@ -28,6 +30,16 @@ if TYPE_CHECKING:
     from vecsel.classify.rows import Rows
 
 
+def _check_spellings(labels: Iterable[Label | None]) -> None:
+    first: dict[str, str] = {}
+    for label in map(str, labels):
+        if (other := first.setdefault(label.casefold(), label)) != label:
+            raise InputError(
+                f"the labels {other!r} and {label!r} differ only in letter case; "
+                "spell them alike, or give them different names"
+            )
+
+
 def train(arguments: Namespace) -> None:
     from vecsel.classify.rows import Rows  # imports Arrow
 
@@ -35,6 +47,7 @@ def train(arguments: Namespace) -> None:
     check_target(target)
     rows = Rows(arguments.sources, text=arguments.text, label=arguments.label, id=None)
     labelled = [row for batch in rows.batches() for row in batch if row.label is not None]
+    _check_spellings(row.label for row in labelled)
 
     from vecsel.classify.classifier import PrototypeClassifier  # imports torch
 
@@ -57,13 +70,16 @@ def _load(arguments: Namespace) -> "PrototypeClassifier":
 
 
 def _verdict(arguments: Namespace, classifier: "PrototypeClassifier", best: ClassHit) -> Label:
-    rejected = arguments.otherwise is not None and best.score <= classifier.threshold(
-        arguments.rate
-    )
-    return arguments.otherwise if rejected else best.label
+    """Return a label whose type does not depend on whether the text was turned away."""
+    if (otherwise := arguments.otherwise) is None:
+        return best.label
+    kind = int if type(best.label) is int and re.fullmatch(r"-?\d{1,18}", otherwise) else str
+    rate = REJECTED_RATE if arguments.rate is None else arguments.rate
+    return kind(best.label if best.score > classifier.threshold(rate) else otherwise)
 
 
 def _classify_string(arguments: Namespace) -> None:
+    check_text(arguments.string, "the string")
     classifier = _load(arguments)
     hits = classifier.search(arguments.string, arguments.k)
     result: dict[str, Any] = {"label": _verdict(arguments, classifier, hits[0]), "classes": hits}
@@ -80,8 +96,9 @@ def _classify_string(arguments: Namespace) -> None:
         print_words(words, coloured=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
 
 
-def _predictions(arguments: Namespace, rows: "Rows") -> Iterator[dict[str, Any]]:
-    classifier = _load(arguments)
+def _predictions(
+    arguments: Namespace, classifier: "PrototypeClassifier", rows: "Rows"
+) -> Iterator[dict[str, Any]]:
     with progress_bar("classifying", rows.count, "rows") as bar:
         for batch in rows.batches():
             found = classifier.search_many([row.text for row in batch], 1)
@@ -95,12 +112,19 @@ def _predictions(arguments: Namespace, rows: "Rows") -> Iterator[dict[str, Any]]
             bar.update(len(batch))
 
 
-def _report(arguments: Namespace, predictions: list[dict[str, Any]]) -> None:
+def _report(arguments: Namespace, classes: list[Label], predictions: list[dict[str, Any]]) -> None:
     judged = [one for one in predictions if None not in (one["label"], one["expected"])]
-    if not judged:
-        raise InputError(f"no row has both a text and a label in {arguments.label!r}")
     # As text, since one file may hold as strings the labels that another held as numbers.
-    report = Report.of(*([str(one[key]) for one in judged] for key in ("expected", "label")))
+    names = [*map(str, classes), *filter(None, [arguments.otherwise])]
+    spelling = {name.casefold(): name for name in names} | {name: name for name in names}
+    given = [str(one["expected"]) for one in judged]
+    right = [spelling.get(name, spelling.get(name.casefold(), name)) for name in given]
+    if set(right).isdisjoint(names):
+        raise InputError(
+            f"no row has a text and, in {arguments.label!r}, a class of this model, "
+            f"such as {classes[0]!r}"
+        )
+    report = Report.of(right, [str(one["label"]) for one in judged])
     if arguments.plot:
         report.plot(arguments.plot)
     skipped = len(predictions) - len(judged)
@@ -120,11 +144,12 @@ def classify(arguments: Namespace) -> None:
     output = arguments.output and check_path(arguments.output)
     if output and output.resolve() in [Path(source.name).resolve() for source in rows.sources]:
         raise InputError(f"{output} is one of the sources; write to another file")
-    predictions = list(_predictions(arguments, rows))
+    classifier = _load(arguments)
+    predictions = list(_predictions(arguments, classifier, rows))
     if output:
         write_predictions(predictions, output)
     if arguments.label is not None:
-        _report(arguments, predictions)
+        _report(arguments, classifier.classes_.tolist(), predictions)
     elif output:
         print_result(arguments.json, {"path": arguments.output, "rows": len(predictions)})
     else:

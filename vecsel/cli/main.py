@@ -71,8 +71,8 @@ def _classify_options(option: Any) -> None:
     option("--explain", action="store_true", help="show the weight of each of its words")
     option("--html", metavar="FILE", help="write those weights as a web page")
     option("--otherwise", metavar="LABEL", help="the answer when no class fits")
-    summary = "the share of known classes' texts that may get that answer (default: %(default)s)"
-    option("--rate", type=float, default=REJECTED_RATE, help=summary)
+    summary = "the share of known classes' texts that may get that answer (default: {})"
+    option("--rate", type=float, help=summary.format(REJECTED_RATE))
 
 
 def _parser() -> _Parser:
@@ -174,6 +174,7 @@ def _misuse(arguments: argparse.Namespace) -> str | None:
         "explain": "string",
         "html": "string",
         "plot": "label",
+        "rate": "otherwise",
         "label": "sources",
         "output": "sources",
     }

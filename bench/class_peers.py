@@ -6,7 +6,6 @@ import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import fasttext
 import numpy as np
@@ -26,14 +25,14 @@ def _best(data: ClassedSet, predictions: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def tfidf_svm(data: ClassedSet) -> np.ndarray:
-    def run(longest: int, strength: float, least: int) -> Any:
+    def runs(longest: int, least: int) -> Iterable[np.ndarray]:
         words = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, longest), min_df=least)
-        machine = LinearSVC(C=strength, random_state=SEED)
-        return machine.fit(words.fit_transform(data.texts), data.labels).predict(
-            words.transform(data.test_texts)
-        )
+        train, test = words.fit_transform(data.texts), words.transform(data.test_texts)
+        for strength, weights in itertools.product((1, 10), (None, "balanced")):
+            machine = LinearSVC(C=strength, class_weight=weights, random_state=SEED)
+            yield machine.fit(train, data.labels).predict(test)
 
-    return _best(data, itertools.starmap(run, itertools.product((1, 2), (1, 10), (1, 2))))
+    return _best(data, (run for setting in ((1, 1), (1, 2), (2, 2)) for run in runs(*setting)))
 
 
 @functools.cache

@@ -123,8 +123,8 @@ class Estimator(BaseEstimator):
 
     def explain(self, text: str) -> WordWeights:
         """Return each word of a text with its learned weight."""
-        model: DocumentModel = self.fitted()
-        return model.explain(check_document(text, "the text"))
+        words: WordWeights = self.fitted().explain(check_document(text, "the text"))
+        return words
 
     def _state(self) -> State:
         values, arrays = self.fitted().state()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import string
+import threading
 import unicodedata
 
 import regex
@@ -43,16 +44,22 @@ def chunks(text: bytes) -> list[bytes]:
     return text.translate(_COARSE).split()
 
 
+class _OwnStemmer(threading.local):
+    """A stemmer has state, so each thread gets its own."""
+
+    def __init__(self, language: str) -> None:
+        try:
+            self.stem = Stemmer.Stemmer(_STEMMER_OF.get(language, language), 0).stemWord
+        except KeyError:
+            self.stem = str
+
+
 class Analyzer:
     """Folds case, finds words and stems them. Scripts with no spaces give pairs of characters."""
 
     def __init__(self, language: str) -> None:
         self.language = language
-        try:
-            # Without its cache a stemmer keeps no state between calls, so threads can share it.
-            self._stem = Stemmer.Stemmer(_STEMMER_OF.get(language, language), 0).stemWord
-        except KeyError:
-            self._stem = str
+        self._stemmer = _OwnStemmer(language)
         word = _SPACED_WORD
         if language in _SUFFIX_AFTER_APOSTROPHE:
             word += f"(?:'{_SPACED_WORD})?"
@@ -72,11 +79,11 @@ class Analyzer:
 
     def terms(self, chunk: bytes) -> list[str]:
         if chunk.isalnum() and b"I" not in chunk:
-            return [self._stem(chunk.decode())]
+            return [self._stemmer.stem(chunk.decode())]
         terms = []
         for word, run in self._words(self._fold(chunk.decode(errors="replace"))):
             if word:
-                terms.append(self._stem(word))
+                terms.append(self._stemmer.stem(word))
             elif len(clusters := _CLUSTER.findall(run)) == 1:
                 terms.append(run)
             else:  # a Han character can be a word by itself

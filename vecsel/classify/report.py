@@ -57,7 +57,7 @@ class Report:
         side = min(4 + 0.35 * count, 24)
         figure = Figure(figsize=(side + 1.5, side), layout="constrained")
         axes = figure.subplots()
-        image = axes.imshow(self.affinity, cmap="Blues", vmin=0, vmax=1)
+        image = axes.imshow(self.affinity, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         figure.colorbar(image, shrink=0.6, label="share of the row's documents")
         names = [short(str(label), 24) for label in self.labels]
         rows = [

@@ -16,8 +16,8 @@ from sklearn.svm import LinearSVC
 
 from bench.classed import ClassedSet
 from bench.harness import CACHE, MODEL, SEED, THREADS
-from bench.labelled import MULTILINGUAL
 from vecsel.text.encoder import Encoder
+from vecsel.text.names import MULTILINGUAL_MODEL
 
 
 def _best(data: ClassedSet, predictions: Iterable[np.ndarray]) -> np.ndarray:
@@ -40,7 +40,7 @@ def sbert_vectors(data: ClassedSet) -> list[np.ndarray]:
     """Of the training and the test part. A long text is the mean of its windows, not cut off."""
     file = CACHE / "classed" / f"{data.name}.npy"
     if not file.exists():
-        encoder = Encoder(MULTILINGUAL if data.name.startswith("tr_") else MODEL, "auto")
+        encoder = Encoder(MULTILINGUAL_MODEL if data.name.startswith("tr_") else MODEL, "auto")
         file.parent.mkdir(parents=True, exist_ok=True)
         np.save(file, encoder.encode_passages([*data.texts, *data.test_texts]))
     return np.split(np.load(file), [len(data.texts)])

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 
 import vecsel
 from bench.harness import CACHE, MODEL, SEED, Row
-
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+from vecsel.text.names import MULTILINGUAL_MODEL
 
 
 @dataclass
@@ -48,7 +47,7 @@ class LabelledSet:
     def index(self, model: str | None = None, *, raw: bool = False) -> vecsel.Index:
         """Open an index of the ready passages or, with `raw`, of the documents split by vecsel."""
         language = "tr" if self.name.endswith("_tr") else "en"
-        model = model or (MULTILINGUAL if language == "tr" else MODEL)
+        model = model or (MULTILINGUAL_MODEL if language == "tr" else MODEL)
         folder = CACHE / "labelled" / f"{self.name}-{Path(model).name}{'-raw' * raw}"
         index = vecsel.Index(folder, model=model, language=language)
         if not len(index):

@@ -10,11 +10,11 @@ from topics import QUICK, requests, topic_texts
 
 import vecsel
 from vecsel.classify import sources
-from vecsel.classify.sources import MULTILINGUAL_MODEL, word_vectors
+from vecsel.classify.sources import word_vectors
 from vecsel.classify.words import TokenWords
 from vecsel.text.compiled import CompiledTokenModel
 from vecsel.text.export import load_token_model
-from vecsel.text.names import DEFAULT_MODEL
+from vecsel.text.names import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from vecsel.text.reference import ReferenceTokenModel, agree
 
 TURKISH = "Başbakan bugün mecliste uzun bir konuşma yaptı ve muhalefet sıralarından tepki gördü."

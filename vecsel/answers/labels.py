@@ -14,7 +14,7 @@ import pyarrow as pa
 from vecsel.checks import check_id
 from vecsel.errors import InputError
 from vecsel.ingest.columns import find_column
-from vecsel.ingest.sources import Source, open_sources
+from vecsel.ingest.sources import Source, open_sources, source_rows
 from vecsel.records import Hit
 from vecsel.store.snapshot import Snapshot
 
@@ -68,9 +68,7 @@ def _answers(labels: Any, grades: Any) -> dict[str, float]:
 
 def _questions(source: Source, names: dict[str, str | None]) -> Iterator[Question | None]:
     columns = [_column(source, role, name) for role, name in names.items()]
-    batches = source.batches(list(dict.fromkeys(filter(None, columns))))
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        text, labels, document, grades = map(row.get, columns)
+    for number, (text, labels, document, grades) in enumerate(source_rows(source, columns)):
         try:
             if not isinstance(text, str | None):
                 raise InputError(f"got the question {text!r}, expected a string")

@@ -126,10 +126,10 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
     ) -> NDArray[Any]:
         """Return each text's best class, or else `otherwise` if it is not above the threshold."""
         _check_rate(rate)
-        least = None if otherwise is None else self.threshold(rate)
+        least = -np.inf if otherwise is None else self.threshold(rate)
         scores = self._scores(X)
         labels: NDArray[Any] = self.classes_[scores.argmax(axis=1)]
-        if least is None or otherwise is None:
+        if otherwise is None:
             return labels
         alike = np.asarray(otherwise).dtype.kind == labels.dtype.kind
         return np.where(

@@ -146,12 +146,10 @@ def fit_lexicon(
     documents, held = np.arange(len(texts)), [texts[document] for document in validation]
     shard = _shards(texts, np.delete(documents, validation), labels, seed)[0]
     features = _choose_features(counted := counts(shard), labels[shard])
-    trials = {
-        lead: Lexicon(features, lead, _svm(features.rows(counted, lead), labels[shard], seed)).read(
-            held
-        )[0]
-        for lead in _LEADS
-    }
+    trials = {}
+    for lead in _LEADS:
+        weights = _svm(features.rows(counted, lead), labels[shard], seed)
+        trials[lead], _ = Lexicon(features, lead, weights).read(held)
     lead = min(trials, key=lambda lead: fit_gains([cosines, trials[lead]], labels[validation])[1])
 
     first, *others = _shards(texts, documents, labels, seed)

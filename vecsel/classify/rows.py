@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from vecsel.checks import check_id
 from vecsel.classify.inputs import check_document, check_label, is_missing
 from vecsel.ingest.columns import find_column
-from vecsel.ingest.sources import open_sources
+from vecsel.ingest.sources import open_sources, source_rows
 from vecsel.records import Label
 from vecsel.store.database import storage_errors
 from vecsel.store.files import replacing
@@ -44,9 +44,8 @@ class Rows:
     def _rows(self) -> Iterator[Row]:
         numbers = itertools.count()
         for source, columns in zip(self.sources, self._columns, strict=True):
-            batches = source.batches(list(dict.fromkeys(filter(None, columns))))
-            for place, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-                (id, text, label), where = map(row.get, columns), f"in row {place} of {source.name}"
+            for place, (id, text, label) in enumerate(source_rows(source, columns)):
+                where = f"in row {place} of {source.name}"
                 label = label.strip() if isinstance(label, str) else label
                 if columns[0] is None:
                     id = next(numbers)
@@ -65,9 +64,8 @@ class Rows:
 
 
 def _array(values: list[Any]) -> pa.Array:
-    if any(
-        isinstance(value, str) for value in values
-    ):  # sources may differ in the type of a column
+    # Sources may differ in the type of a column.
+    if any(isinstance(value, str) for value in values):
         values = [None if value is None else str(value) for value in values]
     return pa.array(values)
 

@@ -12,12 +12,11 @@ from xxhash import xxh3_64_hexdigest
 
 from vecsel.errors import FormatError, NotFoundError
 from vecsel.store.database import LOCK, storage_errors, writer_lock
-from vecsel.store.files import replacing, sync_folder
+from vecsel.store.files import TEMPORARY, replacing, sync_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
-_TEMPORARY = re.compile(r"\.\w{16}\.tmp")
 
 Arrays = dict[str, NDArray[Any]]
 State = tuple[dict[str, Any], Arrays]
@@ -47,7 +46,7 @@ def holds_model(folder: Path) -> bool:
 
 
 def _is_leftover(path: Path) -> bool:
-    return bool(_WEIGHTS.fullmatch(path.name) or _TEMPORARY.fullmatch(path.name))
+    return bool(_WEIGHTS.fullmatch(path.name) or TEMPORARY.fullmatch(path.name))
 
 
 def check_target(folder: Path) -> None:

@@ -12,10 +12,9 @@ from vecsel.classify.words import TableWords, TokenWords, WordVectors, fold
 from vecsel.errors import InputError, InputTypeError, NotFoundError
 from vecsel.progress import progress_bar, run_with_clock
 from vecsel.store.database import storage_errors
-from vecsel.text.names import DEFAULT_MODEL, model_name
+from vecsel.text.names import DEFAULT_MODEL, MULTILINGUAL_MODEL, model_name
 from vecsel.text.terms import WORD_OR_MARK
 
-MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ENGLISH = 0.55  # the least share of longer words that the English model has whole
 _ENOUGH_CHARACTERS = 1_000_000  # for vectors trained on the texts alone
 _SEEN_WORDS = 15_000_000  # word2vec passes over the texts until it has seen about this many

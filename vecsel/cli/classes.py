@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,20 +69,23 @@ def _load(arguments: Namespace) -> "PrototypeClassifier":
     return PrototypeClassifier.load(arguments.folder, device=arguments.device)
 
 
-def _verdict(arguments: Namespace, classifier: "PrototypeClassifier", best: ClassHit) -> Label:
-    """Return a label whose type does not depend on whether the text was turned away."""
+def _verdicts(
+    arguments: Namespace, classifier: "PrototypeClassifier"
+) -> Callable[[ClassHit], Label]:
+    """Return what labels a text, in a type that does not depend on whether it is turned away."""
     if (otherwise := arguments.otherwise) is None:
-        return best.label
-    kind = int if type(best.label) is int and re.fullmatch(r"-?\d{1,18}", otherwise) else str
-    rate = REJECTED_RATE if arguments.rate is None else arguments.rate
-    return kind(best.label if best.score > classifier.threshold(rate) else otherwise)
+        return lambda best: best.label
+    numbered = classifier.classes_.dtype.kind == "i" and re.fullmatch(r"-?\d{1,18}", otherwise)
+    kind = int if numbered else str
+    least = classifier.threshold(REJECTED_RATE if arguments.rate is None else arguments.rate)
+    return lambda best: kind(best.label if best.score > least else otherwise)
 
 
 def _classify_string(arguments: Namespace) -> None:
     check_text(arguments.string, "the string")
     classifier = _load(arguments)
     hits = classifier.search(arguments.string, arguments.k)
-    result: dict[str, Any] = {"label": _verdict(arguments, classifier, hits[0]), "classes": hits}
+    result: dict[str, Any] = {"label": _verdicts(arguments, classifier)(hits[0]), "classes": hits}
     if arguments.explain or arguments.html:
         words = classifier.explain(arguments.string)
         result["words"] = [word._asdict() for word in words]
@@ -99,13 +102,14 @@ def _classify_string(arguments: Namespace) -> None:
 def _predictions(
     arguments: Namespace, classifier: "PrototypeClassifier", rows: "Rows"
 ) -> Iterator[dict[str, Any]]:
+    verdict = _verdicts(arguments, classifier)
     with progress_bar("classifying", rows.count, "rows") as bar:
         for batch in rows.batches():
             found = classifier.search_many([row.text for row in batch], 1)
             for row, (best,) in zip(batch, found, strict=True):
                 yield {
                     "id": row.id,
-                    "label": _verdict(arguments, classifier, best) if row.text else None,
+                    "label": verdict(best) if row.text else None,
                     "probability": best.probability if row.text else None,
                     **({} if arguments.label is None else {"expected": row.label}),
                 }

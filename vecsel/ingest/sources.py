@@ -65,6 +65,13 @@ class ParquetSource:
 Source = TableSource | ParquetSource
 
 
+def source_rows(source: Source, columns: list[str | None]) -> Iterator[list[Any]]:
+    """Yield each row's values in these columns. A column of None gives None."""
+    for batch in source.batches(list(dict.fromkeys(filter(None, columns)))):
+        for row in batch.to_pylist():
+            yield list(map(row.get, columns))
+
+
 def _partition_value(text: str) -> Any:
     if text == "__HIVE_DEFAULT_PARTITION__":
         return None

@@ -16,6 +16,7 @@ from vecsel.store.segment import Segment
 Cache = Literal["graph", "terms"]
 
 INLINE_BYTES = 1 << 18  # a smaller segment lives in the catalogue, so that its commit is one sync
+TEMPORARY = re.compile(r"\.\w{16}\.tmp")  # what an interrupted `replacing` leaves
 _OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph|terms)")
 
 
@@ -140,9 +141,7 @@ class Files:
         """Remove what no commit lists. Only the holder of the writer lock may call this."""
         for path in self.folder.iterdir() if self.folder else ():
             match = _OWN_FILE.fullmatch(path.name)
-            if (match and int(match[1], 16) not in keep) or re.fullmatch(
-                r"\.\w{16}\.tmp", path.name
-            ):
+            if (match and int(match[1], 16) not in keep) or TEMPORARY.fullmatch(path.name):
                 with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped
                     path.unlink()
 

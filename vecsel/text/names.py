@@ -6,6 +6,7 @@ import re
 from vecsel.errors import InputError, InputTypeError, ModelError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def model_name(model: object, role: str = "model") -> str | None:

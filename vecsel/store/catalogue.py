@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from vecsel.errors import FormatError, NotFoundError
+from vecsel.store.beacon import Beacon, Mark
 from vecsel.store.database import CATALOGUE, LOCK, Database, writer_lock
 from vecsel.store.files import Files, replacing, sync_folder
 from vecsel.store.segment import Segment
@@ -93,7 +94,7 @@ class Catalogue:
     """Turns the last commit into a snapshot, and a snapshot into a commit."""
 
     def __init__(self, folder: Path, files: Files) -> None:
-        self.database, self._files = Database(folder), files
+        self.database, self.beacon, self._files = Database(folder), Beacon(folder), files
         with self.database.mutex:
             pragmas = "SELECT * FROM pragma_application_id, pragma_user_version"
             application, version = self.database.reader.execute(pragmas).fetchone()
@@ -159,6 +160,12 @@ class Catalogue:
 
     def commit(self, old: Snapshot, new: Snapshot) -> None:
         """Store the difference in one synced transaction. Needs the writer lock."""
+        self.beacon.write(Mark(old.version, settled=False))
+        self._transact(old, new)
+        with contextlib.suppress(OSError):  # readers then ask SQLite
+            self.beacon.write(Mark(new.version, settled=True))
+
+    def _transact(self, old: Snapshot, new: Snapshot) -> None:
         before = {part.segment.name: part for part in old.parts}
         with _transaction(self.database.writer, "BEGIN IMMEDIATE") as connection:
             run = connection.execute

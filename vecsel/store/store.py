@@ -33,22 +33,21 @@ class Store:
 
     def snapshot(self) -> Snapshot:
         """Return the last commit, whoever made it."""
-        writer = self._writer
-        # While this process holds the writer lock, no other can commit.
-        if self._catalogue is not None and (writer is None or writer[0] != os.getpid()):
-            self._refresh(self._catalogue)
-        if (snapshot := self._snapshot) is None:
+        snapshot, catalogue = self._snapshot, self._catalogue
+        if snapshot and catalogue and not catalogue.beacon.shows(snapshot.version):
+            self._refresh(catalogue)
+            snapshot = self._snapshot
+        if snapshot is None:
             raise InputError("this index is closed; open it again with vecsel.Index(path)")
         return snapshot
 
     def _refresh(self, catalogue: Catalogue) -> None:
-        with catalogue.database.mutex:
-            try:
-                if self._snapshot is not None and catalogue.database.changed():
-                    self._snapshot = catalogue.load(self._snapshot)
-            except Exception:
-                with storage_errors(self.folder):  # entered late: it costs a tenth of a search
-                    raise
+        if (writer := self._writer) is not None and writer[0] == os.getpid():
+            return  # while this process holds the writer lock, no other can commit
+        with catalogue.database.mutex, storage_errors(self.folder):
+            catalogue.beacon.watch()
+            if self._snapshot is not None and catalogue.database.changed():
+                self._snapshot = catalogue.load(self._snapshot)
 
     def _turn(self) -> threading.Lock:
         if self._writer == (os.getpid(), threading.get_ident()):

@@ -89,6 +89,16 @@ def test_half_precision_moves_the_weights_little():
     np.testing.assert_allclose(module(packed).detach(), exact, atol=0.03)
 
 
+def test_half_precision_moves_the_sums_and_their_gradients_little():
+    module, packed = randomized(NetVLAD(CLUSTERS, WIDTH, "term", True), 0), pack(documents(0))
+    found = []
+    for module.weigh.half_precision in (False, True):
+        vectors = module.finish(module.sums(packed))
+        (slope,) = torch.autograd.grad(vectors[:, 0].sum(), module.assignment)
+        found.append(torch.cat([vectors.detach().ravel(), slope.ravel() / slope.norm()]))
+    assert 0 < (found[0] - found[1]).abs().max() < 0.05
+
+
 @pytest.mark.parametrize("unit_clusters", [False, True])
 @pytest.mark.parametrize("kind", ["term", "vector", "none"])
 def test_netvlad_follows_equations_1_and_2(kind, unit_clusters):

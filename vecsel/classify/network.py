@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _GAP = 2  # rows of zeros between documents, which is as far as the widest kernel reaches
+_MOST_PADDING = 4
 _ROUND = 256  # packs come in few sizes, since the convolutions compile a kernel for each
 
 
@@ -21,6 +22,13 @@ class Pack(NamedTuple):
     def documents(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Cut anything that has a row for each of the pack's into its documents."""
         return tuple(rows.split(self.sizes)[::2])
+
+    def grid(self) -> Tensor:
+        """Return each document's rows, (documents, a round length), filled up with a gap's."""
+        sizes = torch.tensor(self.sizes, device=self.words.device)
+        places = torch.arange(-(-max(self.sizes[::2]) // 32) * 32, device=sizes.device)
+        starts = (sizes.cumsum(0) - sizes)[::2, None]
+        return torch.where(places < sizes[::2, None], starts + places, len(self.words) - 1)
 
 
 def pack(documents: Sequence[Any], device: Any = "cpu") -> Pack:
@@ -47,7 +55,7 @@ class TermWeights(nn.Module):
         ).to(memory_format=torch.channels_last)
         self.layer_norm, self.output = nn.LayerNorm(224), nn.Linear(224, 1)
         self.batch_norm = nn.BatchNorm1d(1)
-        self.half_precision = False  # for the convolutions, and only while training
+        self.half_precision = False  # only while training
 
     def forward(self, pack: Pack) -> Tensor:
         """Return (rows, 1), with 0 in the gaps."""
@@ -62,10 +70,16 @@ class TermWeights(nn.Module):
 
 
 def residual_sums(pack: Pack, shares: Tensor, masses: Tensor, centres: Tensor) -> Tensor:
-    """Return (documents, K, D): the sum over words of `share * word - mass * centre`."""
-    pairs = zip(pack.documents(shares), pack.documents(pack.words), strict=True)
-    sums = torch.stack([share.T @ words for share, words in pairs])
-    totals = torch.stack([mass.sum(0) for mass in pack.documents(masses)])
+    """Return (documents, K, D): the sum over words of `share * word - mass * centre`.
+
+    The words, shares and masses are a pack's rows, or else its grid, with no mass in the gaps.
+    """
+    if shares.ndim == 3:
+        sums, totals = (shares.mT @ pack.words).float(), masses.sum(1).float()
+    else:
+        pairs = zip(pack.documents(shares), pack.documents(pack.words), strict=True)
+        sums = torch.stack([share.T @ words for share, words in pairs])
+        totals = torch.stack([mass.sum(0) for mass in pack.documents(masses)])
     return torch.addcmul(sums, totals[:, :, None], centres, value=-1)
 
 
@@ -90,16 +104,25 @@ class NetVLAD(nn.Module):
 
     def sums(self, pack: Pack) -> Tensor:
         """Return Eq. 1 for each document. The sums of a document's pieces add up."""
-        logits = pack.words @ self.assignment.T
-        weights = 1.0 if self.weigh is None else self.weigh(pack)
-        assigned = (weights * logits if self._as_printed else logits).softmax(1)
+        weights: Any = 1.0 if self.weigh is None else self.weigh(pack)
+        if self.training and self.weigh and self.weigh.half_precision and not self._as_printed:
+            # Each new shape of a 16-bit product is compiled, so here padding costs less.
+            grid = pack.grid()
+            if grid.numel() <= _MOST_PADDING * len(pack.words):
+                words = functional.embedding(grid, pack.words.bfloat16())
+                pack, weights = pack._replace(words=words), weights[grid].bfloat16()
+        logits = pack.words @ self.assignment.to(pack.words.dtype).T
+        assigned = (weights * logits if self._as_printed else logits).softmax(-1)
         shares = weights * assigned
         return residual_sums(pack, shares, assigned if self._as_printed else shares, self.centres)
 
     def finish(self, sums: Tensor) -> Tensor:
-        if self._unit_clusters:  # the 1 keeps a cluster that has next to nothing from growing
-            sums = sums / (sums.norm(dim=2, keepdim=True) + 1)
-        return functional.normalize(sums.flatten(1))
+        if not self._unit_clusters:
+            return functional.normalize(sums.flatten(1))
+        lengths = sums.norm(dim=2, keepdim=True)
+        gains = 1 / (lengths + 1)  # the 1 keeps a cluster that has next to nothing from growing
+        whole = (gains * lengths).norm(dim=1, keepdim=True).clamp(min=1e-12)
+        return (sums * (gains / whole)).flatten(1)
 
 
 class Head(nn.Module):
@@ -113,13 +136,15 @@ class Head(nn.Module):
         super().__init__()
         self.own = nn.Parameter(torch.randn(classes, parts, width) / 100)
         self.shared = nn.Parameter(torch.zeros(classes, 1, width)) if parts > 1 else 0
+        self.precision = torch.float32
 
     def prototypes(self) -> Tensor:
         return (self.own + self.shared).flatten(1)
 
     def forward(self, vectors: Tensor) -> Tensor:
         prototypes = self.prototypes()
-        return vectors @ prototypes.T / prototypes.norm(dim=1)
+        products = vectors.to(self.precision) @ prototypes.to(self.precision).T
+        return products.float() / prototypes.norm(dim=1)
 
 
 def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -48,8 +48,8 @@ class Trainer:
         netvlad = network.shape.aggregator == "netvlad"
         parts = network.shape.clusters if netvlad and recipe.shared else 1
         self._head = Head(len(counts), parts, aggregator.width // parts).to(device)
-        if aggregator.weigh is not None:
-            aggregator.weigh.half_precision = _has_bfloat16(device)
+        if aggregator.weigh is not None and _has_bfloat16(device):
+            aggregator.weigh.half_precision, self._head.precision = True, torch.bfloat16
         self._rates = recipe.rate if netvlad else _HEAD_RATE, _HEAD_RATE
         self._optimizer = torch.optim.Adam(
             [{"params": network.parameters()}, {"params": self._head.parameters()}], fused=True

@@ -8,7 +8,6 @@ from sentence_transformers import CrossEncoder
 
 import vecsel
 from vecsel import Document
-from vecsel.text.compiled import CompiledPairModel
 from vecsel.text.export import load_pair_model
 from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
 from vecsel.text.terms import analyzer_for
@@ -34,7 +33,7 @@ def test_the_compiled_reranker_gives_the_scores_of_sentence_transformers(hotels)
     expected = CrossEncoder(RERANKER, device="cpu").predict(
         [(question, passage) for passage in passages], activation_fn=torch.nn.Identity()
     )
-    assert isinstance(load_pair_model(RERANKER, "cpu"), CompiledPairModel)
+    assert load_pair_model(RERANKER, "cpu")._packed
     scores = Reranker(RERANKER, "cpu").score(question, passages, analyzer_for("en"))
     np.testing.assert_allclose(scores, expected, atol=0.25)
 
@@ -103,7 +102,7 @@ def test_the_referee_reads_only_what_the_reranker_leaves_open(hotels, reads):
     question = "Can I land my helicopter on the roof?"
     answer = hotels.ask(question)
     rivals, finalists = reads
-    assert 2 <= len(finalists) <= 3
+    assert 2 <= len(finalists) <= 4
     assert set(finalists) <= set(rivals)
 
     # Each model's scores, taken from sentence-transformers, give the lead between the best two.
@@ -114,7 +113,7 @@ def test_the_referee_reads_only_what_the_reranker_leaves_open(hotels, reads):
     logits = CrossEncoder(DEFAULT_RERANKERS["en"][1], device="cpu").predict(
         [(question, best.text), (question, second.text)], activation_fn=torch.nn.Identity()
     )
-    lead = before[best.text] - before[second.text] + 0.4 * (logits[0] - logits[1])
+    lead = before[best.text] - before[second.text] + 0.3 * (logits[0] - logits[1])
     assert best.score - second.score == pytest.approx(lead, abs=0.1)
 
 

@@ -21,9 +21,9 @@ _CLOSE = 0.4  # the call is close if another passage is within this of the best 
 _RIVAL = 0.5  # those within this are then read
 _SURE = 0.9  # under this confidence the call is close even without one: there may be no answer
 _SETTLED = 0.8  # under this confidence after reranking, the referee reads the finalists
-_FINALISTS = 3
-_TIE = 1.0  # a finalist is within this of the best
-_RULING_WEIGHT = 0.4
+_FINALISTS = 4
+_TIE = 2.0  # a finalist is within this of the best
+_RULING_WEIGHT = 0.3
 _CONTEXT_BYTES = 20_000
 
 

@@ -21,8 +21,8 @@ class Signs(NamedTuple):
 
 # An intercept, then a weight for each sign.
 SEARCHED = (-6.03, 1.3, 4.46, 0.34, 14.88, 0.25, 0.1, 0.0, 0.0)
-RERANKED = (-3.68, 1.88, 1.21, 0.0, 8.85, 0.0, 0.1, 0.2, 0.0)
-REFEREED = (-4.38, 2.7, 0.89, 0.0, 7.87, 0.0, 0.29, 0.03, 0.56)
+RERANKED = (-3.67, 1.91, 1.2, 0.0, 8.86, 0.0, 0.1, 0.2, 0.0)
+REFEREED = (-4.13, 2.45, 1.15, 0.0, 6.62, 0.0, 0.33, 0.01, 0.48)
 
 
 def confidence(signs: Signs, model: tuple[float, ...]) -> float:

@@ -30,7 +30,9 @@ from vecsel.text.reference import (
 _BATCH_TOKENS = 1024
 _BULK_TOKENS = 8 * _BATCH_TOKENS  # from here it pays to compile the model a second time
 _MOST_STREAMS = 8
+_PACK_TOKENS = 320  # attention costs the square of this
 
+Work = Iterator[tuple[list[int], list[Any]]]  # batches: their texts' places, and their inputs
 Keep = Callable[[list[int], Floats], None]  # copies a batch's outputs, which the next overwrites
 
 
@@ -40,6 +42,17 @@ def import_openvino() -> Any:
     import openvino
 
     return openvino
+
+
+def _packs(encodings: list[Any]) -> Iterator[list[int]]:
+    pack: list[int] = []
+    for place, encoding in enumerate(encodings):
+        if pack and sum(len(encodings[other]) for other in pack) + len(encoding) > _PACK_TOKENS:
+            yield pack
+            pack = []
+        pack.append(place)
+    if pack:
+        yield pack
 
 
 class _Network:
@@ -79,17 +92,13 @@ class _Network:
         self._infer(self._encodings(inputs), outputs.__setitem__)
         return outputs
 
+    def _work(self, encodings: list[Any]) -> Work:
+        for batch in unpadded_batches(encodings, _BATCH_TOKENS):
+            columns = ([getattr(encodings[at], field) for at in batch] for field in self._fields)
+            yield batch, [np.array(column, np.int64) for column in columns]
+
     def _infer(self, encodings: list[Any], keep: Keep) -> None:
-        work = (
-            (
-                batch,
-                [
-                    np.array([getattr(encodings[place], field) for place in batch], np.int64)
-                    for field in self._fields
-                ],
-            )
-            for batch in unpadded_batches(encodings, _BATCH_TOKENS)
-        )
+        work = self._work(encodings)
         if sum(map(len, encodings)) >= _BULK_TOKENS:
             with self._bulk_lock:
                 self._run_in_bulk(work, keep)
@@ -98,7 +107,7 @@ class _Network:
             with self._lock:
                 keep(batch, self._request.infer(tensors, share_outputs=True)[0])
 
-    def _run_in_bulk(self, work: Iterator[tuple[list[int], list[Any]]], keep: Keep) -> None:
+    def _run_in_bulk(self, work: Work, keep: Keep) -> None:
         """Run batches side by side, which is a fifth faster than sharing each among the cores."""
         if not self._bulk_requests:
             streams = min(numba.config.NUMBA_NUM_THREADS, _MOST_STREAMS)
@@ -139,6 +148,19 @@ class CompiledPairModel(_Network):
     def __init__(self, folder: Path, profile: dict[str, Any], *, float32: bool) -> None:
         super().__init__(folder, ("ids", "type_ids"), float32=float32)
         self.profile = PairProfile(**profile)
+        self._packed = len(self._graph.inputs) > len(self._fields)
+
+    def _work(self, encodings: list[Any]) -> Work:
+        """A few pairs differ in length, and would otherwise each read all the weights anew."""
+        if not self._packed:
+            yield from super()._work(encodings)
+            return
+        for batch in _packs(encodings):
+            pairs = [encodings[place] for place in batch]
+            columns = [[getattr(pair, field) for pair in pairs] for field in self._fields]
+            columns.append([np.arange(len(pair)) for pair in pairs])
+            own = [np.concatenate(column, dtype=np.int64)[None] for column in columns]
+            yield batch, [*own, np.flatnonzero(own[-1] == 0)[None]]
 
     def score(self, pairs: list[Pair]) -> Floats:
         return self._run(pairs, 1)[:, 0]

@@ -31,7 +31,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2
 _log = logging.getLogger("vecsel")
 
 
@@ -65,29 +65,16 @@ def _folder(kind: _Kind, name: str) -> Path:
     return cache_folder() / "models" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
-def _convert(kind: _Kind, model: Any, folder: Path) -> None:
-    import torch
-
-    class Unpadded(torch.nn.Module):
-        """All of the model's modules, its pooling too, on texts of one length."""
-
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *tensors: Any) -> Any:
-            features = dict(zip(kind.inputs, tensors, strict=True))
-            features |= {"attention_mask": torch.ones_like(tensors[0]), "modality": "text"}
-            return self.model(features)[kind.output]
+def _convert(kind: _Kind, model: Any, folder: Path, *, packed: bool) -> None:
+    from vecsel.text.tracing import Packed, Unpadded  # imports torch
 
     openvino = import_openvino()
-    example = model.tokenizer([FINGERPRINT_PAIR[0]] * 2, return_token_type_ids=True)
+    traced = (Packed if packed else Unpadded)(model, kind.inputs, kind.output).eval()
+    example = traced.example(FINGERPRINT_PAIR[0])
     # They tell what a trace may get wrong, which the probes check.
-    with warnings.catch_warnings(action="ignore"):
+    with quietly(), warnings.catch_warnings(action="ignore"):
         converted = openvino.convert_model(
-            Unpadded().eval(),
-            example_input=tuple(torch.tensor(example[name]) for name in kind.inputs),
-            input=[([-1, -1], openvino.Type.i64)] * len(kind.inputs),
+            traced, example_input=example, input=[([-1, -1], openvino.Type.i64)] * len(example)
         )
     openvino.save_model(converted, str(folder / "model.xml"), compress_to_fp16=False)
     model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -102,15 +89,24 @@ def _precision(kind: _Kind, reference: Any, folder: Path) -> str | None:
     return None
 
 
+def _convert_best(kind: _Kind, reference: Any, folder: Path) -> str | None:
+    """Leave the quickest export in `folder`, and return its precision."""
+    if kind is _RERANKER:
+        with contextlib.suppress(Exception):  # only models like BERT can be packed
+            _convert(kind, reference.model, folder, packed=True)
+            if precision := _precision(kind, reference, folder):
+                return precision
+    _convert(kind, reference.model, folder, packed=False)
+    return _precision(kind, reference, folder)
+
+
 def _export(kind: _Kind, reference: Any, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as temporary:
         work = Path(temporary) / "export"
         work.mkdir()
         try:
-            with quietly():
-                _convert(kind, reference.model, work)
-            precision = _precision(kind, reference, work)
+            precision = _convert_best(kind, reference, work)
         except Exception as error:  # tracing may fail in any way; the model still runs in torch
             _log.info("the model cannot be exported: %s", error)
             return

@@ -1,15 +1,31 @@
 import collections
+import json
+import multiprocessing
+import shutil
 import subprocess
 import sys
 import textwrap
+import traceback
+import warnings
 from pathlib import Path
 
 import pytest
 
 import vecsel
+from vecsel.cli.main import main
 from vecsel.search import calibration, routes
 
 HOTELS = Path(__file__).parent.parent / "indexes" / "hotels" / "policies.parquet"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the checks of faults at full length")
+
+
+@pytest.fixture
+def rounds(request):
+    """Chooses between a quick size and the one for --long."""
+    return lambda quick, long: long if request.config.getoption("--long") else quick
 
 
 class Route:
@@ -70,9 +86,70 @@ def hotels():
     return index
 
 
-def run_python(code, *arguments, **options):
+def run_python(code, *arguments, under=(), **options):
     """Run code in a fresh process, and return what it prints."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = [*under, sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def forked(work, *arguments):
+    """Start work in a child, which is quick since it inherits the compiled kernels."""
+    child = multiprocessing.get_context("fork").Process(target=work, args=arguments, daemon=True)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child.start()
+    return child
+
+
+def in_child(work, *arguments):
+    """Return what work returns in a child, where a crash or a hang fails only this test."""
+    answers, writer = multiprocessing.Pipe(False)
+
+    def run():
+        try:
+            writer.send((work(*arguments), None))
+        except BaseException:
+            writer.send((None, traceback.format_exc()))
+
+    child = forked(run)
+    writer.close()
+    try:
+        assert answers.poll(240), "it hung"
+        result, error = answers.recv()
+    except EOFError:
+        child.join()
+        pytest.fail(f"it crashed with the status {child.exitcode}")
+    finally:
+        child.kill()
+        child.join()
+    assert error is None, error
+    return result
+
+
+def unshared(*options):
+    """Return the start of a command that runs in new Linux namespaces, or skip the test."""
+    command = ["unshare", *options]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
+        pytest.skip("needs user namespaces")
+    return command
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in a folder of its own. A failure must be one line."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        if status:
+            assert not out
+            assert err.count("\n") == 1
+            raise RuntimeError(err)
+        return json.loads(out) if "--json" in arguments else out
+
+    return run

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 import subprocess
 import sys
 
@@ -9,26 +8,6 @@ import pytest
 from conftest import HOTELS
 
 import vecsel
-from vecsel.cli.main import main
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        try:
-            status = main(list(map(str, arguments)))
-        except SystemExit as stop:
-            status = stop.code
-        out, err = capsys.readouterr()
-        if status:
-            assert not out
-            assert err.count("\n") == 1
-            raise RuntimeError(err)
-        return json.loads(out) if "--json" in arguments else out
-
-    return run
 
 
 def test_commands_from_parquet_to_hits_and_back(run):

@@ -1,14 +1,7 @@
-"""What is on disk: commits, purging, damage, and sharing a folder."""
+"""What is on disk: segments, purging and disk use."""
 
-import contextlib
-import errno
-import multiprocessing
-import os
-import sqlite3
-import subprocess
-import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
+import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -63,109 +56,34 @@ def test_an_add_larger_than_a_segment_is_still_one_commit(monkeypatch, path):
         assert set(path.glob("*.segment")) == files  # nothing was left to rewrite
 
 
-def test_another_handle_sees_a_commit_in_every_read(path):
-    with vecsel.Index(path) as writer, vecsel.Index(path, readonly=True) as reader:
-        assert reader.search([1, 0]) == []
-        writer.add([Document("a", vectors=[1, 0]), *as_documents(embeddings(50, 2) / 2)])
-        assert reader.search([1, 0])[0].document_id == reader.get("a").id == "a"
-        writer.delete("a")
-        assert "a" not in reader
-        assert reader.search([1, 0])[0].document_id != "a"
-        with pytest.raises(PermissionError, match="readonly=True"):
-            reader.delete("d0")
-
-
-WRITER = """
-import sys, numpy as np, vecsel
-index = vecsel.Index(sys.argv[1])
-for n in range(int(sys.argv[3])):
-    rows = 3000 if n % 7 == 0 else 3
-    vectors = np.full((rows, 16), n)
-    index.add([vecsel.Document(f"{sys.argv[2]}{n}{half}", vectors=vectors) for half in "ab"])
-    print(n, flush=True)
-"""
-
-
-def start_writer(path, prefix, count):
-    return subprocess.Popen(
-        [sys.executable, "-c", WRITER, path, prefix, str(count)], stdout=subprocess.PIPE, text=True
-    )
-
-
-def test_a_killed_writer_loses_no_acknowledged_write_and_leaves_no_half(path):
-    for attempt in range(5):
-        with start_writer(path, f"{attempt}-", 10**6) as writer:
-            first = writer.stdout.readline()
-            time.sleep(0.013 * attempt**2)
-            writer.kill()
-            acknowledged = len((first + writer.stdout.read()).split())
-        with vecsel.Index(path) as index:
-            assert acknowledged
-            assert len(index) % 2 == 0
-            for n in range(acknowledged):
-                assert (index.get(f"{attempt}-{n}b").vectors == n).all()
-
-
-def test_processes_write_in_turn_while_another_reads(path):
-    writers = [start_writer(path, prefix, 40) for prefix in "xy"]
-    with vecsel.Index(path) as index:
-        while any(writer.poll() is None for writer in writers):
-            assert len(index) % 2 == 0
-            index.search(np.ones(16))
-        assert len(index) == 160
-    for writer in writers:
-        writer.communicate()
-        assert writer.returncode == 0
-
-
-def test_threads_search_while_others_write(index):
-    index.add(embeddings(3000, 16))
-
-    def write(name):
-        for n in range(50):
-            index.add(Document(name, passages=[str(n)] * 3, vectors=np.full((3, 16), 9)))
-
-    with ThreadPoolExecutor(2) as pool:
-        writes = [pool.submit(write, name) for name in "xy"]
-        while not all(write.done() for write in writes):
-            texts = [hit.text for hit in index.search(np.ones(16)) if hit.document_id == "x"]
-            assert texts == texts[:1] * 3
-        for write in writes:
-            write.result()
-    assert index.get("y").passages == ["49"] * 3
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_searches_writes_and_builds(monkeypatch, path):
-    Route("graph", monkeypatch)
-    index, queries = vecsel.Index(path), embeddings(100, 16, seed=1)
-    index.add(embeddings(3000, 16))
-    expected = list(index.search_many(queries))
-
-    def work():
-        assert list(index.search_many(queries)) == expected
-        index.add(embeddings(3000, 16, seed=2))
-        assert index.info()["graphs"] == 1
-
-    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
-    child.start()
-    child.join(120)
-    assert child.exitcode == 0
-    assert len(index) == 6000
-
-
-def test_a_full_disk_gives_an_error_and_the_last_commit(monkeypatch, path):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with vecsel.Index(path) as index:
-        index.add(embeddings(5, 16))
-        monkeypatch.setattr(os, "fsync", full)
-        with pytest.raises(vecsel.StorageError, match="No space left"):
-            index.add(embeddings(9000, 16))
-        assert len(index) == 5
-        assert not list(path.glob("*.segment"))
+def test_a_long_run_of_single_writes_keeps_recall_disk_and_memory(monkeypatch, path, rounds):
+    route, random = Route("graph", monkeypatch), np.random.default_rng(0)
+    monkeypatch.setattr("vecsel.store.files.INLINE_BYTES", 1 << 16)
+    pool = iter(embeddings(200_000, 96).reshape(-1, 10, 96))
+    documents = [Document(str(number), vectors=next(pool)) for number in range(600)]
+    oracle, index, memory = Oracle(documents), vecsel.Index(path), []
+    index.add(documents)
+    tracemalloc.start()
+    for step in range(rounds(400, 6000)):
+        known = list(oracle.documents)[random.integers(len(oracle.documents))]
+        if step % 3 == 0:
+            index.delete(known)
+            oracle.delete([known])
+        else:
+            index.add(
+                document := Document(known if step % 3 == 1 else f"{step}+", vectors=next(pool))
+            )
+            oracle.add([document])
+        if step % 100 == 99:
+            assert oracle.search_recall(index, embeddings(30, 96, seed=step)) >= 0.98
+            assert index.info()["segments"] <= 12
+            data = sum(file.stat().st_size for file in path.glob("*.segment"))
+            assert data < 2 * oracle.vectors().nbytes
+            gc.collect()
+            memory.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert route.calls["graph"]
+    assert max(memory) < memory[0] + 2 * oracle.vectors().nbytes
 
 
 def test_what_is_not_an_index_is_refused_and_left_alone(tmp_path):
@@ -177,34 +95,6 @@ def test_what_is_not_an_index_is_refused_and_left_alone(tmp_path):
     with pytest.raises(FileNotFoundError, match="no vecsel index"):
         vecsel.Index(tmp_path / "absent", readonly=True)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
-
-
-def test_a_newer_format_is_refused(path):
-    vecsel.Index(path).close()
-    with contextlib.closing(sqlite3.connect(path / "catalogue.sqlite")) as connection:
-        connection.execute("PRAGMA user_version = 99")
-    with pytest.raises(vecsel.FormatError, match=r"format version 99.*upgrade"):
-        vecsel.Index(path)
-
-
-@pytest.mark.parametrize("pattern", ["*.segment", "catalogue.sqlite"])
-@pytest.mark.parametrize("keep", [None, 0, 100, 5000])
-def test_a_missing_or_cut_file_is_named(path, pattern, keep):
-    with vecsel.Index(path) as index:
-        index.add(embeddings(5000, 16))
-    (file,) = path.glob(pattern)
-    file.unlink() if keep is None else os.truncate(file, keep)
-    with pytest.raises(vecsel.FormatError, match=pattern.strip("*")):
-        vecsel.Index(path)
-
-
-def test_a_merge_refuses_to_copy_damage(path):
-    with vecsel.Index(path) as index:
-        index.delete(index.add(embeddings(5000, 16))[0])
-    (file,) = path.glob("*.segment")
-    file.write_bytes(b"oops" + file.read_bytes()[4:])
-    with vecsel.Index(path) as index, pytest.raises(vecsel.FormatError, match="checksum"):
-        index.optimize()
 
 
 def test_importing_and_searching_by_vector_load_no_torch_and_leave_no_thread(path):

@@ -7,8 +7,8 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vecsel.classify.saving import holds_model
-from vecsel.errors import InputTypeError, ModelError
+from vecsel.classify.saving import holds_model, load_state
+from vecsel.errors import FormatError, InputTypeError, ModelError
 from vecsel.store.draft import Draft
 from vecsel.store.snapshot import NETVLAD, ModelRecord, Settings
 from vecsel.text.encoder import Encoder
@@ -60,7 +60,8 @@ class ModelBinding:
             if self._trained is None
             else NETVLAD + self._trained.fitted().identity
         )
-        self._device, self._folder = device, folder
+        self.named = self.asked if self._trained is None else None
+        self.device, self._folder = device, folder
         self._encoder: Encoder | None = None
         self._checked: Settings | None = None
         self._rerankers: Rerankers | None = None
@@ -78,16 +79,23 @@ class ModelBinding:
         if self._trained is not None and place is not None and not holds_model(place):
             self._trained.save(place)
 
+    def verify(self, settings: Settings) -> None:
+        """Raise if the index's own copy of a trained encoder is damaged or missing."""
+        if settings.whole_documents and (place := self._place(settings.model or "")):
+            if not place.is_dir():
+                raise FormatError(f"the index is damaged: {place} is missing")
+            load_state(place)
+
     def _create(self, name: str) -> Encoder:
         if not name.startswith(NETVLAD):
-            return Encoder(name, self._device)
+            return Encoder(name, self.device)
         given = self._trained if name == self.asked else None
-        if (trained := given or _trained_encoder(self._place(name), self._device)) is None:
+        if (trained := given or _trained_encoder(self._place(name), self.device)) is None:
             raise ModelError(
                 "this index lacks the NetVLAD encoder that made its vectors; "
                 "open it once with that encoder (model=, --model)"
             )
-        return Encoder(name, self._device, trained.fitted())
+        return Encoder(name, self.device, trained.fitted())
 
     def _load(self, name: str) -> Encoder:
         with self._lock:
@@ -104,7 +112,7 @@ class ModelBinding:
             return None
         with self._lock:
             if self._rerankers is None or self._rerankers.names != names:
-                self._rerankers = Rerankers(names, self._device)
+                self._rerankers = Rerankers(names, self.device)
             return self._rerankers
 
     def _usable(self, name: str, settings: Settings) -> bool:

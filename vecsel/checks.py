@@ -13,6 +13,7 @@ import numpy as np
 import orjson
 
 from vecsel.errors import InputError, InputTypeError
+from vecsel.limits import MOST_CHARACTERS, MOST_DIMENSIONS, MOST_METADATA_BYTES, past_limit
 from vecsel.records import Floats
 
 LARGEST_VALUE = 1e15  # products of two such values still add up within float32
@@ -43,6 +44,8 @@ def check_id(id: object) -> str:
 def check_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise InputTypeError(f"{what} is of type {type(text).__name__}, expected a string")
+    if len(text) > MOST_CHARACTERS:
+        raise past_limit(what, "characters", MOST_CHARACTERS, "split it")
     if not text or text.isspace():
         raise InputError(f"{what} is empty")
     if not text.isascii():
@@ -61,6 +64,8 @@ def as_floats(values: Any, what: str) -> Floats:
             array = np.asarray(array.tolist())
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{what} must be numbers, in rows of one length: {error}") from None
+    if array.ndim and array.shape[-1] > MOST_DIMENSIONS:
+        raise past_limit(f"a row of {what}", "values", MOST_DIMENSIONS, "check its shape")
     if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.dtype.kind not in "fiub":
@@ -91,6 +96,8 @@ def _plain(value: Any) -> Any:
         return value.astype("M8[us]").item() if value.dtype == "M8[ns]" else value.item()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
     if isinstance(value, decimal.Decimal):
         return float(value)
     if isinstance(value, Mapping):
@@ -108,3 +115,16 @@ def to_json(value: Any, what: str) -> bytes:
             f"{what} cannot be stored ({error}); use string keys, and strings, numbers, "
             "booleans, None, dates, lists or dictionaries as values"
         ) from None
+
+
+def to_record(metadata: Any, what: str) -> bytes:
+    if len(record := to_json(metadata, what)) > MOST_METADATA_BYTES:
+        raise past_limit(what, "bytes", MOST_METADATA_BYTES, "keep the large fields elsewhere")
+    return record
+
+
+def check_parquet_path(path: object) -> Path:
+    """Parquet bytes under a spreadsheet's name would mislead, and might replace a source."""
+    if (target := check_path(path)).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".jsonl"):
+        raise InputError(f"vecsel writes parquet, not {target.suffix}; name a .parquet file")
+    return target

@@ -44,4 +44,9 @@ class ReadOnlyError(StorageError, PermissionError):
 
 
 class FormatError(StorageError, ValueError):
-    """A folder is not an index, is damaged, or was written by a newer release."""
+    """A folder is not an index, is damaged, or was written by a newer release.
+
+    Where the damage lies within some documents, `documents` has their ids.
+    """
+
+    documents: tuple[str, ...] = ()

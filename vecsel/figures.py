@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from vecsel.errors import InputError
 from vecsel.escaping import one_line
 from vecsel.store.database import storage_errors
-from vecsel.store.files import replacing
+from vecsel.store.disk import replacing
 
 _FORMATS = ("png", "svg", "pdf")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import re
@@ -12,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vecsel import upkeep
 from vecsel.answers.ask import Shortlist, answer, ask_request
 from vecsel.answers.evaluate import Evaluation, evaluate
 from vecsel.answers.explain import Explanation, explain
 from vecsel.binding import ModelBinding
-from vecsel.checks import check_choice, check_id, check_path, check_text
-from vecsel.errors import InputError
+from vecsel.checks import check_choice, check_id, check_parquet_path, check_path, check_text
+from vecsel.errors import InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler
 from vecsel.ingest.documents import document_entries, stored_document
 from vecsel.progress import progress_bar
@@ -38,7 +40,6 @@ from vecsel.search.modes import find
 from vecsel.search.request import DEFAULT_RECALL, check_request
 from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
-from vecsel.store.catalogue import FORMAT_VERSION
 from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
 from vecsel.store.snapshot import Location, Settings, Snapshot
@@ -122,6 +123,13 @@ class Index:
     def __exit__(self, *details: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process that is sent an index opens the folder for itself."""
+        if self.path is None:
+            raise InputTypeError("an index in memory cannot be sent to a worker; give it a path")
+        options: dict[str, Any] = {"model": self._model.named, "device": self._model.device}
+        return functools.partial(Index, self.path, readonly=self._store.readonly, **options), ()
+
     def __repr__(self) -> str:
         return f"vecsel.Index({str(self.path)!r})" if self.path else "vecsel.Index()"
 
@@ -157,26 +165,19 @@ class Index:
     def _maintain(self) -> None:
         try:
             self._store.merge_due()
-            self._build_caches()
+            upkeep.build_caches(self._store, self._current())
         except Exception as error:
             # The write has been committed, so it must not be reported as failed.
             _log.warning(
                 "the write is stored, but searches may be slower until a later one: %s", error
             )
 
-    def _build_caches(self) -> None:
-        searcher = self._current()
-        for router in searcher.routers:
-            with storage_errors(self.path):
-                router.lexicon.store()
-                if router.needs_graph:
-                    router.build_graph(searcher.snapshot.moments)
-
     def _assembler(self, draft: Draft, split: Split | None) -> Assembler:
         if split is None:
             split = "none" if draft.settings.whole_documents else "sentence"
         check_choice("split", split, _SPLITS)
-        return Assembler(lambda: self._model.for_writing(draft), draft.settings.language, split)
+        encoder = functools.partial(self._model.for_writing, draft)
+        return Assembler(encoder, draft.settings.language, split, self.path)
 
     def add(
         self,
@@ -191,9 +192,16 @@ class Index:
         """
         ids: dict[str, None] = {}
         total = len(documents) if isinstance(documents, list | tuple) else None
-        with self._writing() as draft, progress_bar("adding", total, "documents") as bar:
-            assembler = self._assembler(draft, split)
-            draft.append(assembler.batches(document_entries(documents, assembler, ids), bar.update))
+        with self._store.writing():
+            with (
+                self._store.committing() as draft,
+                progress_bar("adding", total, "documents") as bar,
+            ):
+                assembler = self._assembler(draft, split)
+                entries = document_entries(documents, assembler, ids)
+                draft.append(assembler.batches(entries, bar.update))
+            self._maintain()
+            assembler.finish()
         return list(ids)
 
     def ingest(
@@ -205,8 +213,9 @@ class Index:
         vector: str | None = None,
         metadata: Sequence[str] | None = None,
         split: Split | None = None,
+        encoding: str | None = None,
     ) -> IngestCounts:
-        """Stream in parquet files, a folder, a glob, an Arrow table or a data frame, all or none.
+        """Stream in files, a folder, a glob, an Arrow table or a data frame, all or none.
 
         The arguments name columns; `metadata=None` keeps every other one of a supported type.
         Rows that share an id form one document, in row order. With `vector`, a row is a passage.
@@ -215,7 +224,9 @@ class Index:
 
         started = time.perf_counter()
         with self._store.writing():
-            ingest = Ingest(source, id=id, text=text, vector=vector, metadata=metadata)
+            ingest = Ingest(
+                source, id=id, text=text, vector=vector, metadata=metadata, encoding=encoding
+            )
             with (
                 self._store.committing() as draft,
                 progress_bar("ingesting", ingest.rows, "rows") as bar,
@@ -232,6 +243,7 @@ class Index:
                 )
             committed = time.perf_counter()
             self._maintain()
+            assembler.finish()
         return IngestCounts(
             rows=ingest.rows,
             documents=assembler.documents,
@@ -239,6 +251,7 @@ class Index:
             replaced=replaced,
             skipped=ingest.skipped,
             skipped_columns=ingest.skipped_columns,
+            skipped_files=ingest.skipped_files,
             seconds=committed - started,
             maintenance_seconds=time.perf_counter() - committed,
         )
@@ -254,9 +267,7 @@ class Index:
         """Merge all segments, rebuild graphs if need be, and purge deleted text from the files."""
         with self._store.writing():
             self._store.purge()
-            for router in self._current().routers:
-                router.graph()  # loading is what finds a damaged one
-            self._build_caches()
+            upkeep.build_caches(self._store, self._current())
 
     def search(
         self,
@@ -363,6 +374,7 @@ class Index:
         document: str | None = None,
         grades: str | None = None,
         match: str | None = None,
+        encoding: str | None = None,
         ask: bool = True,
         reranker: str | os.PathLike[str] | None = "auto",
     ) -> Evaluation:
@@ -376,9 +388,8 @@ class Index:
 
         searcher = self._current()
         settings = searcher.snapshot.settings
-        labelled, skipped = read_questions(
-            questions, text=text, answers=answers, document=document, grades=grades
-        )
+        names = {"text": text, "answers": answers, "document": document, "grades": grades}
+        labelled, skipped = read_questions(questions, names, encoding)
         judge, encoder = (
             Judge(searcher.snapshot, labelled, match),
             self._model.for_reading(settings),
@@ -408,29 +419,20 @@ class Index:
         """Write one parquet file, from which `ingest` makes an index with the same results."""
         from vecsel.ingest.export import write_parquet  # imports Arrow
 
-        target, snapshot = check_path(path), self._store.snapshot()
+        target, snapshot = check_parquet_path(path), self._store.snapshot()
         if self.path is not None and target.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{target} is inside the index's own folder; export to another place")
         with storage_errors(target):
             write_parquet(snapshot, target)
 
+    def verify(self) -> dict[str, Any]:
+        """Read every stored byte, and raise FormatError, naming the damage, if one has changed.
+
+        Damaged caches are rebuilt, unless the index is read-only. The result names them.
+        """
+        self._model.verify(self._store.snapshot().settings)
+        return upkeep.verify(self._store)
+
     def info(self) -> dict[str, Any]:
         """Return sizes and settings."""
-        searcher = self._current()
-        parts, settings = searcher.snapshot.parts, searcher.snapshot.settings
-        record = settings.model_record
-        return {
-            "path": self.path and str(self.path),
-            "format_version": FORMAT_VERSION,
-            "documents": sum(part.documents for part in parts),
-            "passages": searcher.snapshot.moments.count,
-            "deleted_passages": sum(part.segment.rows - part.passages for part in parts),
-            "dimension": settings.dimension,
-            "model": settings.model,
-            "query_prompt": record and record.query_prompt,
-            "passage_prompt": record and record.passage_prompt,
-            "language": settings.language,
-            "segments": len(parts),
-            "graphs": sum(router.has_graph for router in searcher.routers),
-            "disk_bytes": self._store.files.size(),
-        }
+        return upkeep.describe(self._store, self._current())

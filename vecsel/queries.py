@@ -8,6 +8,7 @@ import numpy as np
 from vecsel.binding import ModelBinding
 from vecsel.checks import check_text
 from vecsel.errors import InputError, InputTypeError
+from vecsel.limits import MOST_HITS, past_limit
 from vecsel.search.modes import Queries
 from vecsel.search.request import Request, check_vectors
 from vecsel.store.snapshot import Settings
@@ -24,6 +25,8 @@ def read_queries(
         queries = list(queries)
         if not queries:
             return Queries(None, np.empty((0, settings.dimension or 0), np.float32))
+    if (len(queries) if many and getattr(queries, "ndim", 1) > 0 else 1) * request.k > MOST_HITS:
+        raise past_limit("this search", "hits", MOST_HITS, "lower k, or send fewer queries a call")
     texts = queries if many else [queries]
     if not isinstance(texts, list) or not isinstance(texts[0], str):
         if request.mode in ("keyword", "hybrid"):

@@ -88,5 +88,6 @@ class IngestCounts:
     replaced: int
     skipped: int
     skipped_columns: tuple[str, ...]
+    skipped_files: tuple[str, ...]
     seconds: float
     maintenance_seconds: float

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from vecsel.checks import check_id
 from vecsel.errors import InputError
-from vecsel.ingest.columns import find_column
-from vecsel.ingest.sources import Source, open_sources, source_rows
 from vecsel.records import Hit
+from vecsel.sources.finding import open_sources
+from vecsel.sources.source import Reading, Source, folded
 from vecsel.store.snapshot import Snapshot
 
 # A role, and the columns that it takes when the caller names none.
@@ -40,12 +40,12 @@ def _squeezed(text: str) -> str:
 
 def _column(source: Source, role: str, name: str | None) -> str | None:
     if name is None:
-        present = {other.strip().casefold() for other in source.schema.names}
+        present = {folded(other) for other in source.schema.names}
         name = next((usual for usual in _USUAL[role] if usual in present), None)
         if name is None and role in ("document", "grades"):
             return None
     way_out = f"; name the right one with {role}= (--{role})"
-    return find_column(source, role, _USUAL[role][0] if name is None else name, way_out)
+    return source.find_column(role, _USUAL[role][0] if name is None else name, way_out)
 
 
 def _answers(labels: Any, grades: Any) -> dict[str, float]:
@@ -68,7 +68,7 @@ def _answers(labels: Any, grades: Any) -> dict[str, float]:
 
 def _questions(source: Source, names: dict[str, str | None]) -> Iterator[Question | None]:
     columns = [_column(source, role, name) for role, name in names.items()]
-    for number, (text, labels, document, grades) in enumerate(source_rows(source, columns)):
+    for number, (text, labels, document, grades) in enumerate(source.read(columns)):
         try:
             if not isinstance(text, str | None):
                 raise InputError(f"got the question {text!r}, expected a string")
@@ -97,13 +97,17 @@ def _table(rows: list[Any]) -> pa.Table:
 
 
 def read_questions(
-    source: Any, *, text: str | None, answers: str | None, document: str | None, grades: str | None
+    source: Any, names: dict[str, str | None], encoding: str | None
 ) -> tuple[list[Question], int]:
-    """Return the questions that have a text and an answer, and the number of other rows."""
+    """Return the questions that have a text and an answer, and the number of other rows.
+
+    `names` has the caller's column, or None, for text, answers, document and grades, in that order.
+    """
     if isinstance(source, list) and not (source and isinstance(source[0], str | os.PathLike)):
         source = _table(source)
-    names = {"text": text, "answers": answers, "document": document, "grades": grades}
-    rows = [row for part in open_sources(source) for row in _questions(part, names)]
+    tried = {role: _USUAL[role] if name is None else (name,) for role, name in names.items()}
+    reading = Reading.of([*tried["text"], *tried["document"]], tried["answers"], encoding)
+    rows = [row for part in open_sources(source, reading).parts for row in _questions(part, names)]
     questions = list(filter(None, rows))
     if not questions:
         raise InputError(f"none of the {len(rows)} rows has both a question and an answer")

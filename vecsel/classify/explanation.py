@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vecsel.checks import check_path
 from vecsel.escaping import harmless, one_line
 from vecsel.store.database import storage_errors
-from vecsel.store.files import replacing
+from vecsel.store.disk import replacing
 
 _PAGE = """<!DOCTYPE html>
 <html>

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 
 from vecsel.checks import check_id
 from vecsel.classify.inputs import check_document, check_label, is_missing
-from vecsel.ingest.columns import find_column
-from vecsel.ingest.sources import open_sources, source_rows
 from vecsel.records import Label
+from vecsel.sources.finding import open_sources
+from vecsel.sources.source import Reading
 from vecsel.store.database import storage_errors
-from vecsel.store.files import replacing
+from vecsel.store.disk import replacing
 
 _BATCH = 128
 
@@ -28,15 +28,16 @@ class Row(NamedTuple):
 class Rows:
     """Finds the named columns in every source, before any row is read."""
 
-    def __init__(self, source: Any, *, text: str, label: str | None, id: str | None) -> None:
-        self.sources = open_sources(source)
+    def __init__(
+        self, source: Any, *, text: str, label: str | None, id: str | None, encoding: str | None
+    ) -> None:
+        reading = Reading.of([text], [label, id], encoding)
+        self.sources, self.skipped_files = open_sources(source, reading)
         self.count = sum(source.rows for source in self.sources)
         self._columns = [
             [
-                None
-                if name is None
-                else find_column(source, role, name, f"; name it with --{role}")
-                for role, name in (("id", id), ("text", text), ("label", label))
+                None if name is None else source.find_column(role, name, f"; name it with --{role}")
+                for role, name in (("id", id or source.own_id), ("text", text), ("label", label))
             ]
             for source in self.sources
         ]
@@ -44,7 +45,7 @@ class Rows:
     def _rows(self) -> Iterator[Row]:
         numbers = itertools.count()
         for source, columns in zip(self.sources, self._columns, strict=True):
-            for place, (id, text, label) in enumerate(source_rows(source, columns)):
+            for place, (id, text, label) in enumerate(source.read(columns)):
                 where = f"in row {place} of {source.name}"
                 label = label.strip() if isinstance(label, str) else label
                 if columns[0] is None:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from vecsel.errors import FormatError, NotFoundError
+from vecsel.store import disk
 from vecsel.store.database import LOCK, storage_errors, writer_lock
-from vecsel.store.files import TEMPORARY, replacing, sync_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -46,7 +46,7 @@ def holds_model(folder: Path) -> bool:
 
 
 def _is_leftover(path: Path) -> bool:
-    return bool(_WEIGHTS.fullmatch(path.name) or TEMPORARY.fullmatch(path.name))
+    return bool(_WEIGHTS.fullmatch(path.name) or disk.TEMPORARY.fullmatch(path.name))
 
 
 def check_target(folder: Path) -> None:
@@ -71,15 +71,14 @@ def save_state(folder: Path, state: State) -> None:
     manifest = {"vecsel_format": FORMAT_VERSION, "checksum": digest, "model": values}
     check_target(folder)
     with storage_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        sync_folder(folder.parent)
+        disk.make_folder(folder)
         with writer_lock(folder):
             for file, data in ((name, weights), (MANIFEST, orjson.dumps(manifest))):
-                with replacing(folder / file) as temporary:
-                    temporary.write_bytes(data)
+                with disk.replacing(folder / file) as temporary, disk.create(temporary) as opened:
+                    disk.write(opened, data)
             for path in filter(_is_leftover, list(folder.iterdir())):
                 if path.name != name:
-                    path.unlink()
+                    disk.remove(path)
 
 
 def _parse(folder: Path, data: bytes) -> State:

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from vecsel.errors import ModelError
 from vecsel.records import Integers
-from vecsel.store.segment import expand_runs
+from vecsel.store.arrays import expand_runs
 from vecsel.text.encoder import claim_process, refuse_after_fork
 from vecsel.text.export import load_token_model
 from vecsel.text.reference import agree

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vecsel.checks import check_path, check_text
+from vecsel.checks import check_parquet_path, check_path, check_text
 from vecsel.classify.recipes import REJECTED_RATE
 from vecsel.classify.report import Report
 from vecsel.classify.saving import check_target
@@ -45,18 +45,30 @@ def train(arguments: Namespace) -> None:
 
     started, target = time.perf_counter(), check_path(arguments.folder)
     check_target(target)
-    rows = Rows(arguments.sources, text=arguments.text, label=arguments.label, id=None)
+    rows = Rows(
+        arguments.sources,
+        text=arguments.text,
+        label=arguments.label,
+        id=None,
+        encoding=arguments.encoding,
+    )
     labelled = [row for batch in rows.batches() for row in batch if row.label is not None]
     _check_spellings(row.label for row in labelled)
+    labels = [row.label for row in labelled]
+    if any(isinstance(label, str) for label in labels):  # one file's labels may all be digits
+        labels = list(map(str, labels))
 
     from vecsel.classify.classifier import PrototypeClassifier  # imports torch
 
     classifier = PrototypeClassifier()
     given = {name: getattr(arguments, name, None) for name in classifier.get_params()}
     classifier.set_params(**{name: value for name, value in given.items() if value is not None})
-    classifier.fit([row.text for row in labelled], [row.label for row in labelled])
+    classifier.fit([row.text for row in labelled], labels)
     classifier.save(target)
-    unlabelled = {"skipped_without_label": rows.count - len(labelled)}
+    unlabelled = {
+        "skipped_without_label": rows.count - len(labelled),
+        "skipped_files": rows.skipped_files,
+    }
     print_result(
         arguments.json,
         classifier.summary_ | unlabelled | {"seconds": time.perf_counter() - started},
@@ -144,8 +156,14 @@ def classify(arguments: Namespace) -> None:
         return
     from vecsel.classify.rows import Rows, write_predictions  # imports Arrow
 
-    rows = Rows(arguments.sources, text=arguments.text, label=arguments.label, id=arguments.id)
-    output = arguments.output and check_path(arguments.output)
+    rows = Rows(
+        arguments.sources,
+        text=arguments.text,
+        label=arguments.label,
+        id=arguments.id,
+        encoding=arguments.encoding,
+    )
+    output = arguments.output and check_parquet_path(arguments.output)
     if output and output.resolve() in [Path(source.name).resolve() for source in rows.sources]:
         raise InputError(f"{output} is one of the sources; write to another file")
     classifier = _load(arguments)
@@ -155,6 +173,11 @@ def classify(arguments: Namespace) -> None:
     if arguments.label is not None:
         _report(arguments, classifier.classes_.tolist(), predictions)
     elif output:
-        print_result(arguments.json, {"path": arguments.output, "rows": len(predictions)})
+        counts = {
+            "rows": len(predictions),
+            "without_text": sum(one["label"] is None for one in predictions),
+            "skipped_files": rows.skipped_files,
+        }
+        print_result(arguments.json, {"path": arguments.output, **counts})
     else:
         (print_json if arguments.json else print_predictions)(predictions)

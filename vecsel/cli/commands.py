@@ -14,6 +14,7 @@ from vecsel.cli.output import (
     print_json,
     print_result,
 )
+from vecsel.errors import FormatError
 from vecsel.index import Index
 
 
@@ -35,6 +36,7 @@ def ingest(arguments: Namespace) -> None:
         "text": None if arguments.no_text else arguments.text,
         "vector": arguments.vector,
         "metadata": arguments.metadata,
+        "encoding": arguments.encoding,
     }
     Ingest(arguments.sources, **columns)  # so that a mistyped file or column leaves no new index
     with Index(
@@ -100,6 +102,7 @@ def eval_(arguments: Namespace) -> None:
             document=arguments.document,
             grades=arguments.grades,
             match=arguments.match,
+            encoding=arguments.encoding,
             ask=not arguments.no_ask,
             reranker=arguments.reranker,
         )
@@ -149,3 +152,13 @@ def optimize(arguments: Namespace) -> None:
     with _existing(arguments) as index:
         index.optimize()
         print_result(arguments.json, index.info())
+
+
+def verify(arguments: Namespace) -> None:
+    try:
+        with _existing(arguments) as index:
+            print_result(arguments.json, {"data": "intact", **index.verify()})
+    except FormatError as error:
+        if arguments.json:  # the message names only the first few
+            print_json({"data": "damaged", "damaged_documents": error.documents})
+        raise

@@ -39,13 +39,19 @@ def _scope_options(option: Any) -> None:
     option("--where", metavar="JSON", type=_json, help='a filter, such as \'{"city": "Rome"}\'')
 
 
+def _source_options(option: Any, name: str, count: str) -> None:
+    summary = "a parquet, CSV, TSV, JSON Lines, text or Markdown file, a folder or a glob"
+    option("sources", metavar=name, nargs=count, help=summary)
+    option("--encoding", help="of text files, such as cp1252 (default: UTF-8 or UTF-16)")
+
+
 def _reranker_option(option: Any) -> None:
     summary = "a cross-encoder's name or folder, or none (default: the language's, if it has one)"
     option("--reranker", metavar="NAME", default="auto", help=summary)
 
 
 def _train_options(option: Any) -> None:
-    option("sources", metavar="SOURCE", nargs="+", help="a parquet file, a folder or a glob")
+    _source_options(option, "SOURCE", "+")
     option("--label", metavar="COLUMN", default="label", help="classes (default: label)")
     summary = "auto (the default), sbert, skipgram, cbow, a model's name or folder, or a file"
     option("--word-vectors", metavar="KIND", help=summary)
@@ -61,7 +67,7 @@ def _train_options(option: Any) -> None:
 
 
 def _classify_options(option: Any) -> None:
-    option("sources", metavar="SOURCE", nargs="*", help="a parquet file, a folder or a glob")
+    _source_options(option, "SOURCE", "*")
     option("--id", metavar="COLUMN", help="ids to show (default: row numbers, from 0)")
     option("--label", metavar="COLUMN", help="the right classes; report the accuracy")
     option("--plot", metavar="FILE", help="with --label, draw the affinity matrix")
@@ -100,10 +106,8 @@ def _parser() -> _Parser:
         option("--json", action="store_true", help="print JSON")
         return option
 
-    option = command(
-        commands.ingest, "load parquet files, creating the index if need be", encodes=True
-    )
-    option("sources", metavar="SOURCE", nargs="+", help="a parquet file, a folder or a glob")
+    option = command(commands.ingest, "load files, creating the index if need be", encodes=True)
+    _source_options(option, "SOURCE", "+")
     option("--id", metavar="COLUMN", help="document ids (default: generated from each row)")
     option("--text", metavar="COLUMN", default="text", help="text (default: text)")
     option("--no-text", action="store_true", help="store vectors without text")
@@ -140,7 +144,7 @@ def _parser() -> _Parser:
     option("--plot", metavar="FILE", help="also draw it, as .png, .svg or .pdf")
 
     option = command(commands.eval_, "measure each method on labelled questions", encodes=True)
-    option("sources", metavar="QUESTIONS", nargs="+", help="a parquet file, a folder or a glob")
+    _source_options(option, "QUESTIONS", "+")
     option("--text", metavar="COLUMN", help="questions (default: text, question or query)")
     option("--answers", metavar="COLUMN", help="default: answers, answer or answer_text")
     option("--document", metavar="COLUMN", help="default: doc_id, document_id or document")
@@ -157,6 +161,7 @@ def _parser() -> _Parser:
     command(commands.delete, "delete documents")("ids", metavar="ID", nargs="+")
     command(commands.export, "write the index as parquet")("path", metavar="FILE")
     command(commands.optimize, "compact the index and purge deleted text")
+    command(commands.verify, "check every stored byte, and rebuild damaged caches")
     _train_options(command(classes.train, "train a classifier on labelled texts", encodes=True))
     _classify_options(command(classes.classify, "sort texts into its classes", encodes=True))
     return parser

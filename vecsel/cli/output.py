@@ -24,7 +24,7 @@ def print_fields(fields: Mapping[str, Any]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         if isinstance(value, tuple):
-            value = ", ".join(value)
+            value = ", ".join(value[:20]) + f" and {len(value) - 20:,} more" * (len(value) > 20)
         elif name.endswith("prompt") and value:
             value = repr(value)
         elif isinstance(value, int | float):

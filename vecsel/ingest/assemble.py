@@ -1,21 +1,29 @@
 """Checked documents become batches here: text is split, placed and encoded."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from vecsel.errors import InputError
+from vecsel.limits import check_document_size
+from vecsel.progress import progress_bar
 from vecsel.records import Floats, Span, Split
-from vecsel.store.batch import BATCH_ROWS, NO_TEXT, Batch
+from vecsel.store.batch import BATCH_BYTES, BATCH_ROWS, NO_TEXT, Batch
+from vecsel.store.journal import Journal
 from vecsel.text.encoder import Encoder
 from vecsel.text.split import split_text
 
 SEPARATOR = "\n\n"  # between ready passages, in their document's text
-_ENCODE_ROWS = 2048  # passages encoded together: many lengths to group by, yet steady progress
+# Encoded together: many lengths to group by, yet steady progress, and little to lose.
+_ENCODE_ROWS = 2048
+_ENCODE_CHARACTERS = 1 << 19
 
 
 @dataclass(slots=True)
@@ -80,12 +88,25 @@ def ready_batch(
     return Batch([ids[first].encode() for first in firsts], texts, counts, spans, records, vectors)
 
 
-class Assembler:
-    """`encoder` is called only when there is text to split or encode."""
+def _steps(passages: int, characters: int) -> int:
+    """Count the full steps of encoding that so much text makes."""
+    return int(max(passages / _ENCODE_ROWS, characters / _ENCODE_CHARACTERS))
 
-    def __init__(self, encoder: Callable[[], Encoder], language: str, split: Split) -> None:
-        self._encoder, self._language, self._split = encoder, language, split
+
+class Assembler:
+    """`encoder` is called only when there is text to split or encode. `folder` is the index's."""
+
+    def __init__(
+        self, encoder: Callable[[], Encoder], language: str, split: Split, folder: Path | None
+    ) -> None:
+        self._encoder, self._language, self._split, self._folder = encoder, language, split, folder
+        self._journal: Journal | None = None
         self.documents = self.passages = 0
+
+    def finish(self) -> None:
+        """Call this when nothing is left that a second attempt would have to do."""
+        if self._journal is not None:
+            self._journal.finish()
 
     def from_texts(self, id: str, texts: list[str], records: list[bytes]) -> Entry:
         """Return the document that these texts make up, each split on its own."""
@@ -93,6 +114,7 @@ class Assembler:
         entry = Entry(id, text, [], [], None)
         for piece, place, record in zip(texts, filter(None, places), records, strict=True):
             spans = split_text(piece, self._split, self._language)
+            check_document_size(id, 0, len(entry.spans) + len(spans))
             if self._split != "none":
                 spans = self._encoder().fit(piece, spans)
             entry.spans += [(place[0] + start, place[0] + end) for start, end in spans]
@@ -104,19 +126,44 @@ class Assembler:
     ) -> Iterator[Batch]:
         """Yield the entries, encoded where need be. `advance` hears of the documents done."""
         waiting: list[Entry] = []
-        rows = 0
+        rows = size = 0
         for entry in entries:
             if isinstance(entry, Batch):  # a source gives only these, or only entries
                 yield self._counted(entry)
                 continue
             waiting.append(entry)
-            rows += len(entry.spans)
-            if rows >= (_ENCODE_ROWS if entry.vectors is None else BATCH_ROWS):
+            rows, size = rows + len(entry.spans), size + len(entry.text)
+            if entry.vectors is None:
+                full = _steps(rows, size) > 0
+            else:
+                size += entry.vectors.nbytes
+                full = rows >= BATCH_ROWS or size >= BATCH_BYTES
+            if full:
                 yield self._batch(waiting)
                 advance(len(waiting))
-                waiting, rows = [], 0
+                waiting, rows, size = [], 0, 0
         if waiting:
             yield self._batch(waiting)
+
+    def _encode(self, texts: list[str]) -> Floats:
+        """A long job goes through the journal, a step at a time."""
+        encoder, size = self._encoder(), sum(map(len, texts))
+        steps = _steps(len(texts), size)
+        if _steps(2 * len(texts), 2 * size) and self._folder is not None and self._journal is None:
+            model = orjson.dumps([encoder.name, encoder.record])
+            self._journal = Journal(self._folder, model, encoder.dimension)
+        encode = encoder.encode_passages
+        if self._journal is not None:
+            encode = functools.partial(self._journal.encode, encode=encode)
+        if steps < 2:
+            return encode(texts)
+        vectors = np.empty((len(texts), encoder.dimension), np.float32)
+        size = -(-len(texts) // steps)
+        with progress_bar("encoding a long document", len(texts), "passages") as bar:
+            for start in range(0, len(texts), size):
+                vectors[start : start + size] = encode(piece := texts[start : start + size])
+                bar.update(len(piece))
+        return vectors
 
     def _vectors(self, entries: list[Entry]) -> Floats:
         bare = [entry for entry in entries if entry.vectors is None]
@@ -124,7 +171,7 @@ class Assembler:
             texts = [
                 entry.text[slice(*span)] for entry in bare for span in filter(None, entry.spans)
             ]
-            encoded, start = self._encoder().encode_passages(texts), 0
+            encoded, start = self._encode(texts), 0
             for entry in bare:
                 entry.vectors = encoded[start : (start := start + len(entry.spans))]
         pieces = [entry.vectors for entry in entries if entry.vectors is not None]

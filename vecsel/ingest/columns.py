@@ -1,23 +1,27 @@
 """Reads a source's columns as checked rows: id, text, vector and metadata."""
 
+import decimal
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 import pyarrow as pa
 from pyarrow import types
 
-from vecsel.checks import as_floats, check_finite, to_json
+from vecsel.checks import as_floats, check_finite, check_id, to_record
 from vecsel.errors import InputError, InputTypeError
-from vecsel.ingest.sources import Source
+from vecsel.limits import MOST_ID_CHARACTERS, check_id_length
 from vecsel.records import Floats
-from vecsel.store.catalogue import parse_settings
+from vecsel.sources.source import Columns, Source
 from vecsel.store.snapshot import Settings
+from vecsel.store.tables import parse_settings
 
+_T = TypeVar("_T")
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 EXPORT_KEY = b"vecsel"  # in the schema of an exported file: the settings of its index
 
 
@@ -41,18 +45,21 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return types.is_nested(kind) and hasattr(kind, "value_type") and not types.is_map(kind)
 
 
 def _is_vector(kind: pa.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)
+    if types.is_struct(kind):
+        return [field.name for field in kind] == _SPARK_VECTOR
     return _is_list(kind) and (
         types.is_floating(kind.value_type) or types.is_integer(kind.value_type)
     )
 
 
 def _is_id(kind: pa.DataType) -> bool:
-    return _is_text(kind) or types.is_integer(kind) or isinstance(kind, pa.UuidType)
+    whole = types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0)
+    return _is_text(kind) or whole or isinstance(kind, pa.UuidType)
 
 
 def _is_metadata(kind: pa.DataType) -> bool:
@@ -61,9 +68,13 @@ def _is_metadata(kind: pa.DataType) -> bool:
         return _is_metadata(kind.value_type)
     if types.is_struct(kind):
         return all(_is_metadata(field.type) for field in kind)
+    if types.is_map(kind):
+        return _is_text(kind.key_type) and _is_metadata(kind.item_type)
     tests = (types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
-    times = (types.is_date, types.is_time, types.is_timestamp)
-    return _is_id(kind) or any(test(kind) for test in tests + times)
+    times = (types.is_date, types.is_time, types.is_timestamp, types.is_duration)
+    return (
+        _is_id(kind) or isinstance(kind, pa.JsonType) or any(test(kind) for test in tests + times)
+    )
 
 
 def exported_settings(source: Source) -> Settings | None:
@@ -73,20 +84,6 @@ def exported_settings(source: Source) -> Settings | None:
         return parse_settings(orjson.loads(stored)) if stored else None
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(f"{source.name} is a vecsel export with damaged settings") from error
-
-
-def find_column(source: Source, role: str, name: object, way_out: str = "") -> str:
-    """Return a column's own name, given it in any letter case."""
-    if not isinstance(name, str):
-        raise InputTypeError(f"got {role}={name!r}, expected the name of a column")
-    names: list[str] = source.schema.names
-    alike = [other for other in names if other.strip().casefold() == name.casefold()]
-    if name not in names and len(alike) != 1:
-        raise InputError(
-            f"{source.name} has no {role} column {name!r}; "
-            f"its columns are {', '.join(map(repr, names))}{way_out}"
-        )
-    return name if name in names else alike[0]
 
 
 class Reader:
@@ -116,30 +113,34 @@ class Reader:
             raise InputError(
                 "got text=None and no vector; name a text column, a vector column or both"
             )
-        self.id = self._column("id", id, _is_id, "strings or integers")
+        self.id = self._column(
+            "id", source.own_id if id is None else id, _is_id, "strings or integers"
+        )
         self.text = self._column("text", text, _is_text, "strings")
         self.vector = self._column("vector", vector, _is_vector, "lists of numbers")
         self._keep = metadata
+        # A field's name, and the column that fills it.
+        self.metadata: dict[str, str] = {}
+        self.skipped_columns: list[str] = []
         if metadata is None or self._own_columns:
             used = [self.id, self.text, self.vector, *self._own_columns, "__index_level_0__"]
-            others = [name for name in self._names if name not in used]
-            self.metadata = [
-                name for name in others if _is_metadata(source.schema.field(name).type)
-            ]
-            self.skipped_columns = [name for name in others if name not in self.metadata]
+            for field in source.schema:
+                if field.name not in used and _is_metadata(field.type):
+                    self.metadata[field.name] = field.name
+                elif field.name not in used:
+                    self.skipped_columns.append(field.name)
         else:
-            found = (
-                self._column("metadata", name, _is_metadata, "plain values") for name in metadata
-            )
-            self.metadata, self.skipped_columns = list(filter(None, found)), []
+            for name in metadata:
+                if column := self._column("metadata", name, _is_metadata, "plain values"):
+                    self.metadata[name] = column
         if self.id is None:  # so that a generated id does not depend on the order of columns
-            self.metadata.sort()
+            self.metadata = dict(sorted(self.metadata.items()))
 
     def _column(self, role: str, name: object, fits: Any, expected: str) -> str | None:
         if name is None:
             return None
         way_out = "; for vectors without text, pass text=None (--no-text)" if role == "text" else ""
-        name = find_column(self.source, role, name, way_out)
+        name = self.source.find_column(role, name, way_out)
         kind = _values_type(self.source.schema.field(name).type)
         if not fits(kind) and not types.is_null(kind) and not self._only_null_ids(role, name):
             raise InputTypeError(
@@ -150,85 +151,119 @@ class Reader:
 
     def _only_null_ids(self, role: str, name: str) -> bool:
         """Tell whether a null is the real fault: pandas turns integers with a gap into floats."""
-        return role == "id" and any(batch[0].null_count for batch in self.source.batches([name]))
+        return role == "id" and any(id is None for (id,) in self.source.read([name]))
 
     def _row(self, row: int) -> str:
         return f"row {row} of {self.source.name}"
 
-    def _ids(self, column: pa.Array, first: int) -> list[str]:
-        ids: list[Any] = column.to_pylist()
-        for missing, fault in ((None, "a null"), ("", "an empty")):
-            if missing in ids:
-                raise InputError(
-                    f"{self._row(first + ids.index(missing))} has {fault} id in column "
-                    f"{self.id!r}; fill it in, or name no id column to have ids generated"
-                )
-        return ids if _is_text(column.type) else list(map(str, ids))
+    def _ids(self, batch: Columns) -> list[str]:
+        """A missing id is an empty one."""
+        ids = batch.values(str(self.id))
+        if set(map(type, ids)) == {str}:
+            return ids
+        return ["" if id is None else _id_text(id) for id in ids]
 
-    def _vectors(self, column: pa.Array, first: int) -> Floats:
-        column = getattr(column, "storage", column)
+    def _check_ids(self, rows: Rows, first: int) -> None:
+        if "" not in rows.ids and max(map(len, rows.ids)) <= MOST_ID_CHARACTERS:
+            return
+        for row, (id, text) in enumerate(zip(rows.ids, rows.texts, strict=True), first):
+            check_id_length(id, f"the id in {self._row(row)}")
+            if not id and (self.vector or (text and text.strip())):
+                raise InputError(
+                    f"{self._row(row)} has an empty or null id in column {self.id!r}; "
+                    "fill it in, or name no id column to have ids generated"
+                )
+
+    def _vector_lists(self, column: Any, first: int) -> pa.Array:
+        if isinstance(column, list):
+            try:
+                return pa.array(column, pa.large_list(pa.float64()))
+            except (pa.ArrowException, TypeError, OverflowError) as error:
+                raise InputTypeError(
+                    f"the vector in {self._row(first)}, or in one after it, is not a list of "
+                    f"numbers: {str(error)[:200]}"
+                ) from None
+        if types.is_struct(column.type):
+            kind, _, _, column = column.flatten()
+            if 0 in kind.to_pylist():
+                raise InputError(f"{self.source.name} has sparse Spark vectors; make them dense")
+        return getattr(column, "storage", column)
+
+    def _vectors(self, column: Any, first: int) -> Floats:
+        column = self._vector_lists(column, first)
         if column.null_count:
             row = first + column.is_null().index(True).as_py()
             raise InputError(f"{self._row(row)} has a null vector in column {self.vector!r}")
         sizes = column.value_lengths().to_numpy()
-        usual = np.bincount(sizes).argmax()
+        lengths, counts = np.unique(sizes, return_counts=True)
+        usual = lengths[counts.argmax()]
         if usual == 0 or (sizes != usual).any():
             row = int(np.argmax((sizes != usual) | (sizes == 0)))
             others = f", but its neighbours have {usual}" if usual else ""
             raise InputError(
                 f"{self._row(first + row)} has {sizes[row]} values in its vector{others}"
             )
-        values = column.flatten().to_numpy(zero_copy_only=False)
-        vectors = as_floats(values, "the vectors").reshape(len(column), -1)
+        values = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+        vectors = as_floats(values, f"the vectors of {self.source.name}")
         check_finite(vectors, lambda row: f"the vector in {self._row(first + row)}")
         return vectors
 
-    def _records(self, batch: pa.RecordBatch) -> list[bytes]:
-        records: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    def _records(self, batch: Columns) -> list[bytes]:
+        records: list[dict[str, Any]] = [{} for _ in range(batch.rows)]
         if self._own_columns:
-            records = [orjson.loads(stored) for stored in batch["metadata"].to_pylist()]
-        for name in self.metadata:
-            column = batch[name]
-            if types.is_timestamp(column.type):  # Python's own dates stop at microseconds
-                column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-            for record, value in zip(records, column.to_pylist(), strict=True):
-                record[name] = value
+            records = [{**orjson.loads(stored)} for stored in batch.values("metadata")]
+        for key, name in self.metadata.items():
+            for record, value in zip(records, batch.values(name), strict=True):
+                record[key] = value
         if self._own_columns and self._keep is not None:
             records = [
                 {key: record[key] for key in self._keep if key in record} for record in records
             ]
-        what = f"the metadata of {self.source.name}"
-        return [to_json(record, what) for record in records]
+        what = f"the metadata of a row of {self.source.name}"
+        return [to_record(record, what) for record in records]
 
-    def _numbered(self, columns: list[str | None]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def _batches(self, names: list[str | None], read: Callable[[Columns, int], _T]) -> Iterator[_T]:
         first = 0
-        for batch in self.source.batches(list(dict.fromkeys(filter(None, columns)))):
-            if len(batch):
-                yield first, batch
-            first += len(batch)
-
-    def ids(self) -> Iterator[list[str]]:
-        """Yield the id column alone."""
-        return (self._ids(batch[0], first) for first, batch in self._numbered([self.id]))
-
-    def rows(self) -> Iterator[Rows]:
-        """Yield all rows. With no id column, a row's id is a digest of what it holds."""
-        columns = [self.id, self.text, self.vector, *self._own_columns, *self.metadata]
-        for first, batch in self._numbered(columns):
+        for batch in self.source.batches(list(dict.fromkeys(filter(None, names)))):
             try:
-                texts = batch[self.text].to_pylist() if self.text else [None] * len(batch)
-                rows = Rows([], texts, self._records(batch), None, None)
-                if self._own_columns and self.text:
-                    sides = batch["before"].to_pylist(), batch["after"].to_pylist()
-                    rows.margins = list(zip(*sides, strict=True))
-            except (UnicodeDecodeError, OverflowError, orjson.JSONDecodeError) as error:
+                if batch.rows:
+                    yield read(batch, first)
+            except InputError:
+                raise
+            except (ValueError, OverflowError, KeyError, TypeError, pa.ArrowException) as error:
                 raise InputError(
                     f"cannot read {self._row(first)} or one after it: {error}"
                 ) from error
-            if self.vector:
-                rows.vectors = self._vectors(batch[self.vector], first)
-            rows.ids = self._ids(batch[self.id], first) if self.id else _digests(rows)
-            yield rows
+            first += batch.rows
+
+    def ids(self) -> Iterator[list[str]]:
+        """Yield the id column alone."""
+        return self._batches([self.id], lambda batch, _: self._ids(batch))
+
+    def _rows(self, batch: Columns, first: int) -> Rows:
+        texts = batch.values(self.text) if self.text else [None] * batch.rows
+        rows = Rows([], texts, self._records(batch), None, None)
+        if self._own_columns and self.text:
+            rows.margins = list(zip(batch.values("before"), batch.values("after"), strict=True))
+        if self.vector:
+            rows.vectors = self._vectors(batch.by_name[self.vector], first)
+        rows.ids = self._ids(batch) if self.id else _digests(rows)
+        self._check_ids(rows, first)
+        return rows
+
+    def rows(self) -> Iterator[Rows]:
+        """Yield all rows. With no id column, a row's id is a digest of what it holds."""
+        names = [self.id, self.text, self.vector, *self._own_columns, *self.metadata.values()]
+        return self._batches(names, self._rows)
+
+
+def _id_text(id: object) -> str:
+    # pandas holds whole numbers beside nulls as floats.
+    if isinstance(id, decimal.Decimal) or (
+        isinstance(id, float) and id % 1 == 0 and abs(id) < 2**53
+    ):
+        return str(int(id))
+    return check_id(id) if id != "" else ""
 
 
 def _digests(rows: Rows) -> list[str]:

@@ -1,5 +1,6 @@
 """What `add` takes, checked and turned into entries; and what `get` gives back."""
 
+import itertools
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from vecsel.checks import as_floats, check_finite, check_id, check_text, to_json
+from vecsel.checks import as_floats, check_finite, check_id, check_text, to_record
 from vecsel.errors import CALLERS_OWN, InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler, Entry, join_passages
+from vecsel.limits import MOST_PASSAGES, check_document_size, check_id_length
 from vecsel.records import Document, Floats, Span
 from vecsel.store.batch import Batch
 
@@ -26,7 +28,7 @@ def _matrix(values: Any, what: str) -> Floats:
 def _record(metadata: object, what: str) -> bytes:
     if not isinstance(metadata, Mapping):
         raise InputTypeError(f"{what} is a {type(metadata).__name__}, expected a dictionary")
-    return to_json(metadata, what)
+    return to_record(metadata, what)
 
 
 def _find_passages(text: str, passages: list[str | None], name: str) -> list[Span | None]:
@@ -53,7 +55,9 @@ def _passages(document: Document, vectors: Floats | None, name: str) -> list[str
         return [document.text] * len(vectors)
     if isinstance(document.passages, str | bytes) or not isinstance(document.passages, Iterable):
         raise InputTypeError(f"the passages of {name} must be a list of strings")
-    passages = list(document.passages)
+    passages = list(itertools.islice(document.passages, MOST_PASSAGES + 1))
+    size = sum(len(passage) for passage in passages if isinstance(passage, str))
+    check_document_size(str(document.id), size, len(passages))
     if vectors is not None and len(vectors) != len(passages):
         raise InputError(f"{name} has {len(passages)} passages but {len(vectors)} vectors")
     for number, passage in enumerate(passages):
@@ -64,6 +68,7 @@ def _passages(document: Document, vectors: Floats | None, name: str) -> list[str
 
 def _entry(document: Document, assembler: Assembler) -> Entry:
     id = check_text(check_id(document.id), "an id")
+    check_id_length(id, "an id")
     name = f"document {id!r}"
     metadata = {} if document.metadata is None else document.metadata
     record = _record(metadata, f"the metadata of {name}")
@@ -76,6 +81,8 @@ def _entry(document: Document, assembler: Assembler) -> Entry:
     else:
         vectors = None
         if document.vectors is not None:
+            shape: tuple[int, ...] = getattr(document.vectors, "shape", ())
+            check_document_size(id, 0, shape[0] if len(shape) == 2 else 0)
             # A copy: the caller's generator may fill the same array for its next document.
             vectors = _matrix(document.vectors, f"the vectors of {name}").copy()
         passages = _passages(document, vectors, name)
@@ -88,6 +95,7 @@ def _entry(document: Document, assembler: Assembler) -> Entry:
             if vectors is None or str(text).strip():
                 check_text(text, f"the text of {name}")
             spans = _find_passages(text, passages, name)
+        check_document_size(id, 0, len(spans))
         entry = Entry(id, text, spans, [record] * len(spans), vectors)
     if (extras := document.passage_metadata) is not None:
         if len(extras) != len(entry.spans) or not all(isinstance(item, Mapping) for item in extras):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from vecsel.ingest.columns import EXPORT_KEY
 from vecsel.progress import progress_bar
 from vecsel.store.batch import Batch
-from vecsel.store.files import replacing
+from vecsel.store.disk import replacing
 from vecsel.store.snapshot import Snapshot
 
 
@@ -48,7 +48,6 @@ def write_parquet(snapshot: Snapshot, path: Path) -> None:
         progress_bar("exporting", snapshot.moments.count, "passages") as bar,
     ):
         for part in snapshot.parts:
-            part.segment.file.verify()
             for batch in part.segment.batches(part.alive):
                 writer.write_table(_table(batch, schema))
                 bar.update(len(batch.vectors))

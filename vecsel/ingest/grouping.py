@@ -9,13 +9,15 @@ from typing import IO
 
 import numpy as np
 import orjson
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
+from vecsel.errors import InputError
 from vecsel.ingest.columns import Reader, Rows
+from vecsel.limits import check_document_size
 from vecsel.records import Integers
-from vecsel.store.batch import BATCH_ROWS
+from vecsel.store.batch import batch_rows
 
-_BUCKET_ROWS = 4 * BATCH_ROWS
+_BUCKET_BATCHES = 4
 
 
 def _document_numbers(readers: list[Reader]) -> Integers:
@@ -73,10 +75,10 @@ def join_rows(pieces: list[Rows]) -> Rows:
 
 
 def _sorted_on_disk(
-    stream: Iterable[Rows], numbers: Integers, folder: Path | None
+    stream: Iterable[Rows], numbers: Integers, bucket_rows: int, folder: Path | None
 ) -> Iterator[Rows]:
     """Deal the rows into buckets of whole documents in a temporary file, then sort each bucket."""
-    bucket_of = (np.cumsum(np.bincount(numbers)) // _BUCKET_ROWS)[numbers]
+    bucket_of = (np.cumsum(np.bincount(numbers)) // bucket_rows)[numbers]
     buckets: dict[int, list[tuple[int, Integers]]] = defaultdict(list)
     with tempfile.TemporaryFile(dir=folder, suffix=".tmp") as file:
         first = 0
@@ -124,23 +126,43 @@ def _number_repeats(stream: Iterable[Rows]) -> Iterator[Rows]:
     seen: dict[int, int] = {}
     for rows in stream:
         for place, id in enumerate(rows.ids):
-            key = int(id, 16)
+            key = xxh3_128_intdigest(id.encode())
             count = seen[key] = seen.get(key, 0) + 1
             if count > 1:
                 rows.ids[place] = f"{id}-{count}"
         yield rows
 
 
+def _within_limits(stream: Iterable[Rows], numbers: Integers) -> Iterator[Rows]:
+    """Refuse a document that is too large before its rows pile up, and a source that changes."""
+    passages, first = np.bincount(numbers), 0
+    characters = np.zeros_like(passages)
+    for rows in stream:
+        own = numbers[first : (first := first + len(rows.ids))]
+        if len(own) < len(rows.ids):
+            break
+        np.add.at(characters, own, [len(text or "") for text in rows.texts])
+        for place in (characters[own].argmax(), passages[own].argmax()):
+            if rows.ids[place]:
+                check_document_size(rows.ids[place], characters[own[place]], passages[own[place]])
+        yield rows
+    if first != len(numbers):
+        raise InputError("a source changed while it was read; ingest it again")
+
+
 def grouped_rows(
     readers: list[Reader], stream: Iterable[Rows], folder: Path | None
 ) -> Iterator[Rows]:
     """Yield the readers' rows as whole documents, in order of first appearance."""
-    if readers[0].id is None:
-        return _number_repeats(stream)
+    if any(reader.id is None for reader in readers):
+        numbers: Integers = np.arange(sum(reader.source.rows for reader in readers))
+        return _number_repeats(_within_limits(stream, numbers))
     numbers = _document_numbers(readers)
+    stream = _within_limits(stream, numbers)
     if (np.diff(numbers) >= 0).all():
         return _whole_documents(stream, numbers)
-    return _sorted_on_disk(stream, numbers, folder)
+    row_bytes = sum(reader.source.size for reader in readers) / len(numbers)
+    return _sorted_on_disk(stream, numbers, _BUCKET_BATCHES * batch_rows(row_bytes), folder)
 
 
 def document_slices(rows: Rows) -> Iterator[slice]:

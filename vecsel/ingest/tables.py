@@ -9,8 +9,9 @@ from vecsel.errors import InputError
 from vecsel.ingest.assemble import Assembler, Entry, ready_batch
 from vecsel.ingest.columns import Reader, Rows
 from vecsel.ingest.grouping import document_slices, grouped_rows
-from vecsel.ingest.sources import open_sources
 from vecsel.records import Span
+from vecsel.sources.finding import open_sources
+from vecsel.sources.source import Reading
 from vecsel.store.batch import Batch
 
 
@@ -49,11 +50,12 @@ class Ingest:
         text: str | None,
         vector: str | None,
         metadata: Sequence[str] | None,
+        encoding: str | None,
     ) -> None:
         metadata = [metadata] if isinstance(metadata, str) else metadata
+        parts, self.skipped_files = open_sources(source, Reading.of([id, text], [vector], encoding))
         self._readers = [
-            Reader(part, id=id, text=text, vector=vector, metadata=metadata)
-            for part in open_sources(source)
+            Reader(part, id=id, text=text, vector=vector, metadata=metadata) for part in parts
         ]
         self.exports = [reader.exported for reader in self._readers if reader.exported]
         if 0 < len(self.exports) < len(self._readers):

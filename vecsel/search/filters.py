@@ -12,14 +12,21 @@ import orjson
 
 from vecsel.checks import to_json
 from vecsel.errors import InputError, InputTypeError
+from vecsel.limits import (
+    MOST_FILTER_CONDITIONS,
+    MOST_FILTER_DEPTH,
+    MOST_FILTER_VALUES,
+    past_limit,
+)
 from vecsel.records import Mask
 from vecsel.store.segment import Segment
 
-MAX_DEPTH = 32
 _OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $not"
 # Values compare only within a kind, so that True is not 1 and "5" is not 5.
 _KINDS = {type(None): 0, bool: 1, int: 2, float: 2, str: 3}
 _DAY = re.compile(r"(\d{4}-\d\d-\d\d)(T00:00:00(?:\+00:00)?)?")
+
+_CONTAINERS = (Mapping, list, tuple, set, frozenset, range, np.ndarray)
 
 _Key = tuple[int, Any]
 _Test = Callable[["Columns"], Mask]
@@ -53,11 +60,19 @@ def _lookup(record: Any, name: str) -> Any:
     return record
 
 
+def _lookup_any_case(record: dict[str, Any], name: str) -> Any:
+    """Files spell one header in several ways, so letter case counts only where it decides."""
+    if (value := _lookup(record, name)) is not None or name in record:
+        return value
+    folded = name.casefold()
+    return next((value for key, value in record.items() if key.casefold() == folded), None)
+
+
 class _Column:
     """One field, as the sorted distinct values and a (record, rank) pair for each value held."""
 
     def __init__(self, records: list[bytes], name: str) -> None:
-        values = (_lookup(orjson.loads(record), name) for record in records)
+        values = (_lookup_any_case(orjson.loads(record), name) for record in records)
         pairs = [(owner, key) for owner, value in enumerate(values) for key in _keys(value)]
         self.size, self.keys = len(records), sorted({key for _, key in pairs})
         rank = {key: place for place, key in enumerate(self.keys)}
@@ -156,18 +171,34 @@ def _filter(where: Any) -> _Test:
     return _join([_clause(*item) for item in where.items()], every=True)
 
 
-def _plain(value: Any, depth: int) -> Any:
-    if depth > 2 * MAX_DEPTH:
-        raise InputError(f"the filter is nested more than {MAX_DEPTH} levels deep; flatten it")
-    if isinstance(value, Mapping):
-        return {key: _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | range):
-        return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, float | np.floating) and not math.isfinite(value):
-        if math.isnan(value):
-            raise InputError("the filter compares with NaN; use None to match a missing value")
-        return math.copysign(np.finfo(np.float64).max, value)  # JSON has no infinity
-    return value
+def _plain(where: Any) -> Any:
+    """Return a filter in plain types. Its size is counted first, since its parts may be shared."""
+    conditions = values = 0
+
+    def visit(value: Any, level: int, depth: int) -> Any:
+        nonlocal conditions, values
+        if isinstance(value, float | np.floating) and not math.isfinite(value):
+            if math.isnan(value):
+                raise InputError("the filter compares with NaN; use None to match a missing value")
+            return math.copysign(np.finfo(np.float64).max, value)  # JSON has no infinity
+        if not isinstance(value, _CONTAINERS) or getattr(value, "ndim", 1) == 0:
+            return value
+        values += len(value)
+        if values > MOST_FILTER_VALUES:
+            raise past_limit("the filter", "values", MOST_FILTER_VALUES, "search in several calls")
+        if level > MOST_FILTER_DEPTH or depth > 4 * MOST_FILTER_DEPTH:
+            raise past_limit("the filter", "nested levels", MOST_FILTER_DEPTH, "flatten it")
+        if not isinstance(value, Mapping):
+            return [visit(item, level, depth + 1) for item in value]
+        conditions += len(value)
+        if conditions > MOST_FILTER_CONDITIONS:
+            raise past_limit("the filter", "conditions", MOST_FILTER_CONDITIONS, "use $in")
+        return {
+            key: visit(item, level + (key in ("$and", "$or", "$not")), depth + 1)
+            for key, item in value.items()
+        }
+
+    return visit(where, 0, 0)
 
 
 class Filter:
@@ -187,4 +218,4 @@ _remembered = functools.lru_cache(64)(Filter)
 def parse_filter(where: object) -> Filter | None:
     if where is None or (isinstance(where, Mapping) and not where):
         return None
-    return _remembered(to_json(_plain(where, 0), "the filter"))
+    return _remembered(to_json(_plain(where), "the filter"))

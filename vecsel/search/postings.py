@@ -8,10 +8,9 @@ from xxhash import xxh3_64_intdigest
 
 from vecsel.progress import progress_bar
 from vecsel.records import Integers
-from vecsel.store.arrays import ArrayFile, ArrayWriter
-from vecsel.store.batch import BATCH_ROWS
+from vecsel.store.arrays import ArrayFile, ArrayWriter, expand_runs
 from vecsel.store.files import Files
-from vecsel.store.segment import Segment, expand_runs, hash_ids
+from vecsel.store.segment import Segment, hash_ids
 from vecsel.store.snapshot import Part
 from vecsel.text.terms import RULES, Analyzer, analyzer_for, chunks
 
@@ -59,9 +58,10 @@ class _Numbering(dict[bytes, bytes]):
 
 def build_postings(segment: Segment, analyzer: Analyzer) -> Postings:
     numbering, lengths, pieces = _Numbering(analyzer), np.empty(segment.rows, np.int32), []
+    segment.check("text")
     with progress_bar("indexing words", segment.rows, "passages") as bar:
-        for start in range(0, segment.rows, BATCH_ROWS):
-            rows = np.arange(start, min(start + BATCH_ROWS, segment.rows))
+        for documents in segment.groups(None):
+            rows = np.arange(*segment.first_rows[[documents[0], documents[-1] + 1]])
             terms, lengths[rows] = numbering.number(segment.passage_texts(rows))
             keys = terms.astype(np.int64) << 32 | np.repeat(rows, lengths[rows])
             keys, counts = np.unique(keys, return_counts=True)
@@ -102,7 +102,7 @@ def _parse(file: ArrayFile, owner: list[int], count: int) -> Postings | None:
     fits = (
         file.arrays["owner"].tolist() == owner
         and (len(offsets), len(counts), len(lengths)) == (len(hashes) + 1, len(rows), count)
-        and (np.diff(offsets, prepend=0, append=len(rows)) >= 0).all()
+        and (np.diff(offsets.clip(-1, len(rows) + 1), prepend=0, append=len(rows)) >= 0).all()
         and rows.view(np.uint32).max(initial=0) < count
     )
     return postings if fits else None
@@ -123,7 +123,7 @@ class Lexicon:
         return [rules, self._segment.file.checksum]
 
     def _read(self) -> Postings | None:
-        file = self._files.read_cache(self._segment, "terms", mapped=True)
+        file = self._files.read_cache(self._segment, "terms")
         postings = _parse(file, self._owner, self._segment.rows) if file else None
         self._stored = postings is not None
         return postings
@@ -143,10 +143,16 @@ class Lexicon:
             known = self._length = part, int(self.postings().lengths.sum(where=live))
         return known[1]
 
-    def store(self) -> None:
-        """Make sure that a large segment's postings are ready. Needs the writer lock."""
+    @property
+    def needs_file(self) -> bool:
+        """Whether the segment is large, and the file of its postings is missing or damaged."""
         if self._stored or len(self._segment.file.arrays["text"]) < STORED_BYTES:
-            return
+            return False
+        self._postings = self._read() or self._postings
+        return not self._stored
+
+    def store(self) -> None:
+        """Needs the writer lock."""
         postings = self.postings()
 
         def fill(writer: ArrayWriter) -> None:
@@ -155,6 +161,5 @@ class Lexicon:
                 writer.add(name, dtype, array)
             writer.finish()
 
-        if not self._stored:
-            self._files.write_cache(self._segment, "terms", fill)
-            self._postings = self._read() or postings  # mapped, they take no memory of ours
+        self._files.write_cache(self._segment, "terms", fill)
+        self._stored = True

@@ -66,7 +66,8 @@ def check_request(
         check_choice("weighting", weighting, WEIGHTINGS)
     else:
         weighting = _own_weights(weighting, snapshot.settings.dimension)
-    return Request(int(k), parse_filter(where), weighting, mode, bool(distinct), float(recall))
+    k = min(int(k), snapshot.moments.count or 1)
+    return Request(k, parse_filter(where), weighting, mode, bool(distinct), float(recall))
 
 
 def check_vectors(values: Any, settings: Settings, request: Request, *, many: bool) -> Floats:

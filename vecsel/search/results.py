@@ -77,6 +77,8 @@ class Results(Sequence[list[Hit]]):
     def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
         if isinstance(query, slice):
             return Results(self._row_map, self.scores[query], self._rows[query])
+        for segment in self._row_map.segments:
+            segment.file.check_length()
         return self._row_map.hits(self._rows[query], self.scores[query].tolist())
 
     def __repr__(self) -> str:

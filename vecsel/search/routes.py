@@ -20,6 +20,7 @@ from vecsel.weights import Moments
 
 EXACT_ROWS = 1024  # up to here, codes save less than they cost
 GRAPH_ROWS = 40_000  # from here, a segment gets a graph
+CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
 
 
@@ -41,6 +42,8 @@ class Router:
 
     def __init__(self, segment: Segment, files: Files, language: str) -> None:
         self.segment, self._files = segment, files
+        if len(segment.file.buffer) <= CHECKED_BYTES:
+            segment.check()
         self.table = Table(
             segment.vectors,
             segment.document_of,
@@ -50,7 +53,7 @@ class Router:
         )
         self.scopes, self.lexicon = Scopes(segment), Lexicon(segment, files, language)
         self._graph: CalibratedGraph | None = None
-        self._graph_damaged = False
+        self._damaged_graph: tuple[int, int] | None = None
         self._codes: Codes | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
@@ -58,16 +61,18 @@ class Router:
 
     @property
     def has_graph(self) -> bool:
-        return self._graph is not None or (
-            not self._graph_damaged and self._files.has_cache(self.segment, "graph")
-        )
+        """Whether a graph is loaded, or there is a file that has not been found damaged."""
+        if self._graph is not None:
+            return True
+        return self._files.cache_stamp(self.segment, "graph") not in (None, self._damaged_graph)
 
     @property
     def needs_graph(self) -> bool:
-        return self.segment.rows >= GRAPH_ROWS and not self.has_graph
+        return self.segment.rows >= GRAPH_ROWS and self.graph() is None
 
     def build_graph(self, moments: Moments) -> None:
         """Needs the writer lock."""
+        self.segment.check()
         label = f"building the graph of {self.segment.rows:,} passages"
         built = run_with_clock(label, functools.partial(build_graph, self.table, moments))
         self._graph, self._codes = built, None
@@ -77,11 +82,17 @@ class Router:
 
     def graph(self) -> CalibratedGraph | None:
         if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
-            file = self._files.read_cache(self.segment, "graph", mapped=False)
-            self._graph = parse_graph(file, self.segment) if file else None
-            self._graph_damaged = self._graph is None
-            self._codes = None if self._graph else self._codes
+            stamp = self._files.cache_stamp(self.segment, "graph")
+            file = self._files.read_cache(self.segment, "graph")
+            if graph := file and parse_graph(file, self.segment):
+                self._graph, self._codes = graph, None
+            else:
+                self._damaged_graph = stamp
         return self._graph
+
+    def _make_codes(self, weights: Floats, variance: Doubles) -> Codes:
+        self.segment.check("vectors", "spreads")
+        return make_codes(self.table, weights, variance)
 
     def _codes_for(self, job: Job, graph: CalibratedGraph | None) -> Codes:
         if len(job.variance):
@@ -93,13 +104,13 @@ class Router:
                     local = (
                         job.variance,
                         job.variance,
-                        make_codes(self.table, job.weights, job.variance),
+                        self._make_codes(job.weights, job.variance),
                     )
                 self._local = local
             return local[2]
         if graph is not None:
             return graph.codes
-        codes = self._codes or make_codes(self.table, np.ones_like(job.weights), NOT_LOCAL)
+        codes = self._codes or self._make_codes(np.ones_like(job.weights), NOT_LOCAL)
         self._codes = codes
         return codes
 

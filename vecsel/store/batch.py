@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from vecsel.records import Floats, Integers
 
 BATCH_ROWS = 8192
+BATCH_BYTES = 1 << 25  # of text, or of vectors; only a single document makes a batch larger
 NO_TEXT = (0, 0, -1, -1)  # the span of a passage that is only a vector
+
+
+def batch_rows(row_bytes: float) -> int:
+    return max(1, min(BATCH_ROWS, int(BATCH_BYTES // max(row_bytes, 1))))
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import threading
 import weakref
@@ -12,6 +13,8 @@ from vecsel.errors import CALLERS_OWN, FormatError, StorageError, VecselError
 
 CATALOGUE = "catalogue.sqlite"
 LOCK = "writer.lock"
+# Even a reader creates the log and its index, which fails in a read-only folder or on a full disk.
+_NO_SHARED_MEMORY = re.compile("SQLITE_(CANTOPEN|READONLY|FULL|IOERR_SHM)")
 
 _open_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _forking: list["Database"] = []
@@ -26,7 +29,10 @@ def storage_errors(path: Path | None) -> Iterator[None]:
     except (OSError, sqlite3.DatabaseError) as error:
         if isinstance(error, VecselError) or CALLERS_OWN in getattr(error, "__notes__", ()):
             raise
-        if isinstance(error, OSError | sqlite3.OperationalError):
+        # SQLite calls a plain SQL error operational, but our statements are right.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        failed = isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR
+        if failed or isinstance(error, OSError):
             raise StorageError(f"cannot read or write {path}: {error}") from error
         raise FormatError(f"{CATALOGUE} in {path} is damaged or is not ours: {error}") from error
 
@@ -49,6 +55,7 @@ class Database:
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
         self._data_version: int | None = None
+        self.frozen = False  # whether the reader takes no locks, and so cannot see new commits
         with _registry_lock:
             _open_databases.add(self)
 
@@ -56,12 +63,24 @@ class Database:
         uri = f"{(self.folder / CATALOGUE).as_uri()}?{options}"
         return sqlite3.connect(uri, 60, uri=True, isolation_level=None, check_same_thread=False)
 
+    def _connect_frozen(self) -> sqlite3.Connection:
+        if not (self.folder / f"{CATALOGUE}-wal").exists():
+            return self._connect("immutable=1")
+        connection = self._connect("mode=ro&vfs=unix-none")
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
+        return connection
+
     @property
     def reader(self) -> sqlite3.Connection:
         if self._reader is None:
-            # Where SQLite cannot create its log, it reads only a file declared unchanging.
-            logged = os.access(self.folder, os.W_OK) or (self.folder / f"{CATALOGUE}-wal").exists()
-            self._reader = self._connect("mode=ro" if logged else "immutable=1")
+            self._reader, self.frozen = self._connect("mode=ro"), False
+            try:
+                self._reader.execute("PRAGMA data_version")
+            except sqlite3.OperationalError as error:
+                if not _NO_SHARED_MEMORY.match(error.sqlite_errorname):
+                    raise
+                self._reader.close()
+                self._reader, self.frozen = self._connect_frozen(), True
         return self._reader
 
     @property

@@ -8,9 +8,10 @@ import numpy as np
 
 from vecsel.errors import InputError
 from vecsel.records import Integers
-from vecsel.store.batch import BATCH_ROWS, Batch
+from vecsel.store.arrays import expand_runs
+from vecsel.store.batch import Batch, batch_rows
 from vecsel.store.files import Files
-from vecsel.store.segment import Segment, expand_runs
+from vecsel.store.segment import Segment
 from vecsel.store.segment_writer import write_segment
 from vecsel.store.snapshot import Part, Settings, Snapshot
 from vecsel.weights import Moments
@@ -18,10 +19,11 @@ from vecsel.weights import Moments
 SEGMENT_ROWS = 1 << 21  # bounds the memory and the time that one graph takes to build
 
 
-def _moments(segment: Segment, rows: Integers) -> Moments:
-    total = Moments.empty(segment.vectors.shape[1])
-    for start in range(0, len(rows), BATCH_ROWS):
-        total += Moments.of(segment.vectors[rows[start : start + BATCH_ROWS]])
+def _moments(segment: Segment, documents: Integers) -> Moments:
+    rows = expand_runs(segment.first_rows[documents], segment.counts[documents])
+    total, size = Moments.empty(segment.vectors.shape[1]), batch_rows(segment.vectors[0].nbytes)
+    for start in range(0, len(rows), size):
+        total += Moments.of(segment.vectors[rows[start : start + size]])
     return total
 
 
@@ -36,6 +38,7 @@ class Draft:
     def __init__(self, base: Snapshot, files: Files) -> None:
         self.base, self._files = base, files
         self.settings, self.parts, self._moments = base.settings, list(base.parts), base.moments
+        self._damaged: set[int] = set()  # segments in which a removed document was damaged
 
     def append(self, batches: Iterable[Batch]) -> int:
         """Add documents, whose ids must differ, and return how many they replace."""
@@ -84,16 +87,16 @@ class Draft:
         if part.alive is not None:
             documents = documents[part.alive[documents]]
         if len(documents):
-            rows = expand_runs(segment.first_rows[documents], segment.counts[documents])
-            self._moments -= _moments(segment, rows)
+            if len(segment.damaged_among(documents)):
+                self._damaged.add(segment.name)
+            else:
+                self._moments -= _moments(segment, documents)
             self.parts[place] = part.without(documents)
         return len(documents)
 
     def merge(self, start: int, stop: int) -> None:
         """Rewrite neighbouring parts as one, in the same order and without their dead rows."""
         parts = self.parts[start:stop]
-        for part in parts:
-            part.segment.file.verify()  # a new checksum must not vouch for old damage
         batches = itertools.chain.from_iterable(part.segment.batches(part.alive) for part in parts)
         self.parts[start:stop] = map(Part, self._write(batches))
 
@@ -101,14 +104,14 @@ class Draft:
         """Return a run of parts that is worth merging.
 
         A part is merged once the parts after it reach half its size, so there are O(log n) parts
-        and a row is rewritten O(log n) times. It is rewritten alone once a third of it is dead.
+        and a row is rewritten O(log n) times. It is rewritten alone once a quarter is dead.
         """
         sizes = [part.passages for part in self.parts]
         for place, part in enumerate(self.parts):
             later = sum(sizes[place + 1 :])
             if later and 2 * later >= sizes[place] and sizes[place] + later <= SEGMENT_ROWS:
                 return place, len(sizes)
-            if 3 * sizes[place] < 2 * part.segment.rows:
+            if 4 * sizes[place] < 3 * part.segment.rows:
                 return place, place + 1
         return None
 
@@ -122,9 +125,14 @@ class Draft:
         return None
 
     def finish(self) -> Snapshot:
+        for place, part in reversed(list(enumerate(self.parts))):
+            if part.segment.name in self._damaged:
+                self.merge(place, place + 1)
         parts = tuple(part for part in self.parts if part.passages)
-        if self._moments.imprecise:
+        if self._damaged or self._moments.imprecise:
             self._moments = Moments.empty(len(self._moments.mean))
             for part in parts:
-                self._moments += _moments(part.segment, part.rows())
+                for documents in part.segment.groups(part.alive):
+                    part.segment.check_documents(documents)
+                    self._moments += _moments(part.segment, documents)
         return Snapshot(self.settings, parts, self._moments, self.base.version + 1)

@@ -1,55 +1,43 @@
 """The files beside the catalogue: segments, which are data, and their caches."""
 
 import contextlib
+import functools
 import mmap
 import os
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from vecsel.errors import FormatError
+from vecsel.store import disk
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
 from vecsel.store.segment import Segment
 
 Cache = Literal["graph", "terms"]
 
 INLINE_BYTES = 1 << 18  # a smaller segment lives in the catalogue, so that its commit is one sync
-TEMPORARY = re.compile(r"\.\w{16}\.tmp")  # what an interrupted `replacing` leaves
 _OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph|terms)")
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the folder's list of names durable. Windows has no such call, and needs none."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def refuse_links(folder: Path) -> None:
+    """A link would lead a reader or a writer out of the folder, and a pipe would hang it."""
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            if entry.name.startswith("encoder-"):
+                refuse_links(Path(entry))
+        elif not entry.is_file(follow_symlinks=False):
+            raise FormatError(
+                f"{entry.path} is a link or a device, and an index holds only plain files; "
+                "if you trust it, open a copy made with cp -RL"
+            )
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which becomes `path`, durably, if the block succeeds."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise OSError("it is a folder" if path.is_dir() else "its folder does not exist")
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-        sync_folder(path.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def _map(path: Path) -> mmap.mmap:
+def _map(path: Path) -> mmap.mmap | bytes:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size == 0:
-            raise FormatError(f"{path} is damaged: it is empty; restore the index from a copy")
+            return b""
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
@@ -73,14 +61,14 @@ class _Sink:
         self.file: IO[bytes] | None = None
 
     def write(self, data: Any) -> None:
-        self.size += memoryview(data).nbytes
+        self.size += len(data)
         if self.file is None and self.path is not None and self.size > INLINE_BYTES:
-            self.file = self.path.open("xb")
-            self.file.writelines(self.pieces)
+            self.file = disk.create(self.path)
+            disk.write(self.file, b"".join(self.pieces))
         if self.file is None:
             self.pieces.append(bytes(data))
         else:
-            self.file.write(data)
+            disk.write(self.file, data)
 
 
 class Files:
@@ -89,65 +77,70 @@ class Files:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
 
-    def _path(self, name: int, kind: str) -> Path | None:
+    def path(self, name: int, kind: str) -> Path | None:
         return self.folder and self.folder / f"{name:016x}.{kind}"
 
     def create_segment(self, fill: Callable[[ArrayWriter], None]) -> Segment:
         name = secrets.randbits(63)
-        sink = _Sink(self._path(name, "segment"))
+        sink = _Sink(self.path(name, "segment"))
         try:
             fill(ArrayWriter(sink.write))
-            if sink.file is None or self.folder is None:
-                return self.open_segment(name, b"".join(sink.pieces))
-            # Sync first: a commit must never point at unwritten bytes.
-            sink.file.flush()
-            os.fsync(sink.file.fileno())
-            sync_folder(self.folder)
         finally:
             if sink.file is not None:
                 sink.file.close()
-        return self.open_segment(name, None)
+        if sink.file is None or sink.path is None:
+            return self.open_segment(name, b"".join(sink.pieces), new=True)
+        # Sync first: a commit must never point at unwritten bytes.
+        disk.sync(sink.path)
+        disk.sync(sink.path.parent)
+        return self.open_segment(name, None, new=True)
 
-    def open_segment(self, name: int, inline: bytes | None) -> Segment:
+    def open_segment(self, name: int, inline: bytes | None, *, new: bool = False) -> Segment:
         if inline is not None:
-            return Segment(name, ArrayFile(inline, f"segment {name:016x}"), inline=True)
-        path = self._path(name, "segment")
-        assert path is not None
-        return Segment(name, ArrayFile(_map(path), str(path)), inline=False)
+            file = ArrayFile(inline, f"segment {name:016x} in catalogue.sqlite")
+        else:
+            path = self.path(name, "segment")
+            assert path is not None
+            file = ArrayFile(_map(path), str(path))
+        return Segment(name, file, inline=inline is not None, new=new)
 
-    def has_cache(self, segment: Segment, kind: Cache) -> bool:
-        path = self._path(segment.name, kind)
-        return path is not None and path.exists()
+    def cache_stamp(self, segment: Segment, kind: Cache) -> tuple[int, int] | None:
+        """Return what tells one version of a cache's file from the next, or None if it has none."""
+        with contextlib.suppress(OSError):
+            if path := self.path(segment.name, kind):
+                status = path.stat()
+                return status.st_ino, status.st_mtime_ns
+        return None
 
     def write_cache(
         self, segment: Segment, kind: Cache, fill: Callable[[ArrayWriter], None]
     ) -> None:
-        if path := self._path(segment.name, kind):
-            with replacing(path) as temporary, temporary.open("wb") as file:
-                fill(ArrayWriter(file.write))
+        if path := self.path(segment.name, kind):
+            with disk.replacing(path) as temporary, disk.create(temporary) as file:
+                fill(ArrayWriter(functools.partial(disk.write, file)))
 
-    def read_cache(self, segment: Segment, kind: Cache, *, mapped: bool) -> ArrayFile | None:
-        """Return a file derived from a segment, or None if it is missing or damaged."""
-        if not (path := self._path(segment.name, kind)):
-            return None
-        try:
-            cache = ArrayFile(_map(path) if mapped else _read(path), str(path))
-            cache.verify()
-        except OSError:
-            return None
-        return cache
+    def read_cache(self, segment: Segment, kind: Cache) -> ArrayFile | None:
+        """Return a file derived from a segment, or None if it is missing or damaged.
+
+        It is a copy: kernels follow its numbers unchecked, so they must not change once checked.
+        """
+        with contextlib.suppress(OSError, MemoryError):
+            if path := self.path(segment.name, kind):
+                cache = ArrayFile(_read(path), str(path))
+                return cache if cache.intact() else None
+        return None
 
     def sweep(self, keep: Collection[int]) -> None:
         """Remove what no commit lists. Only the holder of the writer lock may call this."""
         for path in self.folder.iterdir() if self.folder else ():
             match = _OWN_FILE.fullmatch(path.name)
-            if (match and int(match[1], 16) not in keep) or TEMPORARY.fullmatch(path.name):
+            if (match and int(match[1], 16) not in keep) or disk.TEMPORARY.fullmatch(path.name):
                 with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped
-                    path.unlink()
+                    disk.remove(path)
 
     def size(self) -> int:
         total = 0
         for path in self.folder.rglob("*") if self.folder else ():
             with contextlib.suppress(FileNotFoundError):  # a writer has just removed it
-                total += path.stat().st_size
+                total += path.lstat().st_size
         return total

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from vecsel.errors import FormatError
 from vecsel.records import Floats, Integers, Mask
-from vecsel.store.arrays import ArrayFile
-from vecsel.store.batch import BATCH_ROWS, Batch
+from vecsel.store.arrays import ArrayFile, expand_runs
+from vecsel.store.batch import BATCH_BYTES, Batch, batch_rows
 
 # name: (dtype, columns), where None stands for the dimension. docs/storage.md describes them.
 LAYOUT: dict[str, tuple[str, tuple[int | None, ...]]] = {
@@ -27,6 +28,8 @@ LAYOUT: dict[str, tuple[str, tuple[int | None, ...]]] = {
     "id_hashes": ("<u8", ()),
     "id_documents": ("<i4", ()),
 }
+# These are checked when a segment is opened, and the rest when it is read.
+_STRUCTURE = ("passages", "documents", "record_offsets", "ids", "id_hashes", "id_documents")
 
 _unpack_document = struct.Struct("<5q").unpack_from  # its own row and the start of the next
 
@@ -35,43 +38,96 @@ def hash_ids(ids: list[bytes]) -> NDArray[np.uint64]:
     return np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
 
 
-def expand_runs(starts: Integers, counts: Integers) -> Integers:
-    """Return the rows of consecutive runs, joined."""
-    shifts: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    return shifts + np.arange(len(shifts))
+def damage_error(labels: list[str], ids: list[bytes]) -> FormatError:
+    """`labels` name the damaged files, and `ids` the live documents in their damaged blocks."""
+    documents = tuple(id.decode(errors="replace") for id in ids)
+    named = ", ".join(map(repr, documents[:20])) + ", ..." * (len(ids) > 20)
+    way_out = (
+        f"it affects {len(ids):,} of the documents ({named}); restore the index from a copy, "
+        "or replace or delete all the documents that verify names, in one call"
+        if ids
+        else "it affects no live document, so optimize mends it"
+    )
+    error = FormatError(f"a checksum shows that {' and '.join(labels)} is damaged: {way_out}")
+    error.documents = documents
+    return error
+
+
+def _fit_together(arrays: dict[str, NDArray[Any]]) -> bool:
+    """Checksums find accidents. This also keeps the kernels within a file that was made to lie."""
+    vectors, passages, documents = arrays["vectors"], arrays["passages"], arrays["documents"]
+    (rows, dimension), count = vectors.shape, len(documents) - 1
+    if count < 1 or not dimension or passages.shape != (rows, 6) or documents.shape[1] != 3:
+        return False
+    counts = np.diff(documents[:, 0].clip(-1, rows + 1))
+    bounds = (
+        (passages[:, 4].view(np.uint64), len(arrays["record_offsets"]) - 1),
+        (passages[:, 5].view(np.uint64), count),
+        (arrays["id_documents"].view(np.uint32), count),
+    )
+    return bool(
+        (documents[0, 0], documents[-1, 0]) == (0, rows)
+        and counts.min() > 0
+        and arrays["spreads"].shape == (np.count_nonzero(counts > 1), dimension)
+        and len(arrays["id_hashes"]) == len(arrays["id_documents"]) == count
+        and all(int(values.max()) < bound for values, bound in bounds)
+    )
 
 
 class Segment:
     """Rows and documents are numbered from 0; a document's passages are consecutive rows."""
 
-    def __init__(self, name: int, file: ArrayFile, *, inline: bool) -> None:
-        self.name, self.file, self.inline = name, file, inline
-        arrays = file.arrays
-        if arrays.keys() != LAYOUT.keys() or len(arrays["passages"]) != len(arrays["vectors"]):
-            raise file.damaged("its arrays do not fit together")
-        if (
-            any(
-                (arrays[name].dtype, arrays[name].ndim) != (np.dtype(dtype), len(row) + 1)
-                for name, (dtype, row) in LAYOUT.items()
-            )
-            or arrays["passages"].shape[1] != 6
-        ):
-            raise file.damaged("its arrays have the wrong types")
+    def __init__(self, name: int, file: ArrayFile, *, inline: bool, new: bool) -> None:
+        """`new` says that this process has just written the file."""
+        self.name, self.file, self.inline, arrays = name, file, inline, file.arrays
+        if not new:
+            kinds = {name: (array.dtype, array.ndim) for name, array in arrays.items()}
+            layout = {name: (np.dtype(kind), len(row) + 1) for name, (kind, row) in LAYOUT.items()}
+            if kinds != layout or not file.intact(*_STRUCTURE) or not _fit_together(arrays):
+                raise file.damaged("its tables of documents and passages have changed")
+        # The arrays that have been found whole. Only those in memory are sure to stay so.
+        self._checked = set(LAYOUT if new or (inline and file.intact()) else _STRUCTURE)
         self.vectors: Floats = arrays["vectors"]
         self.spreads: Floats = arrays["spreads"]
         self.first_rows: Integers = arrays["documents"][:, 0]  # one more than there are documents
+        self.counts: Integers = np.diff(self.first_rows)  # the passages of each document
         self.record_of: Integers = arrays["passages"][:, 4]
-        self.rows, self.documents = len(self.vectors), len(self.first_rows) - 1
+        self.rows, self.documents = len(self.vectors), len(self.counts)
 
-    @cached_property
-    def counts(self) -> Integers:
-        """The number of passages in each document."""
-        counts = np.diff(self.first_rows)
-        # Kernels index with what is derived from these, unchecked.
-        fits = self.first_rows[0] == 0 and self.first_rows[-1] == self.rows and counts.min() > 0
-        if not fits or self.spreads.shape != (np.count_nonzero(counts > 1), self.vectors.shape[1]):
-            raise self.file.damaged("its documents do not cover its rows")
-        return counts
+    def check(self, *names: str) -> None:
+        """Raise if one of these arrays, by default any, has changed. Each is read only once."""
+        if waiting := set(names or LAYOUT) - self._checked:
+            if not self.file.intact(*waiting):
+                raise FormatError(
+                    f"{self.file.label} is damaged: a checksum does not match; restore the index "
+                    "from a copy, or run verify to learn which documents are lost"
+                )
+            self._checked |= waiting
+
+    def damaged_among(self, documents: Integers) -> Integers:
+        """Return those of these documents whose text, vectors or metadata may have changed."""
+        if self.inline and len(self._checked) == len(LAYOUT):
+            return documents[:0]
+        arrays, width, counts = self.file.arrays, 4 * self.vectors.shape[1], self.counts[documents]
+        records = self.record_of[expand_runs(self.first_rows[documents], counts)]
+        offsets, several = arrays["record_offsets"], documents[counts > 1]
+        spreads = width * self.spread_of[several].astype(np.int64)
+        low, high = arrays["documents"][documents], arrays["documents"][documents + 1]
+        extents = {
+            "vectors": (documents, width * low[:, 0], width * high[:, 0]),
+            "text": (documents, low[:, 2], high[:, 2]),
+            "spreads": (several, spreads, spreads + width),
+            "records": (np.repeat(documents, counts), offsets[records], offsets[records + 1]),
+        }
+        found = [
+            owners[self.file.changed(name, starts, stops)]
+            for name, (owners, starts, stops) in extents.items()
+        ]
+        return np.unique(np.concatenate(found))
+
+    def check_documents(self, documents: Integers) -> None:
+        if len(damaged := self.damaged_among(documents)):
+            raise damage_error([self.file.label], self.ids(damaged))
 
     @cached_property
     def document_of(self) -> Integers:
@@ -99,6 +155,8 @@ class Segment:
     def records(self, records: Integers | None = None) -> list[bytes]:
         """Return the metadata records that `record_of` points at, as JSON; by default all."""
         offsets = self.file.arrays["record_offsets"]
+        if records is None:
+            self.check("records")
         picks = np.arange(len(offsets) - 1) if records is None else records
         return self._blobs("records", offsets, picks)
 
@@ -127,8 +185,10 @@ class Segment:
         place = bisect.bisect_left(hashes, wanted)
         while place < self.documents and hashes[place] == wanted:
             document = documents[place]
-            at = self.file.offsets["documents"] + 24 * document
+            at = self.file.offsets["documents"] + 24 * (document % self.documents)
             first, id_start, _, stop, id_end = _unpack_document(self.file.buffer, at)
+            if not (0 <= first < stop <= self.rows and 0 <= document < self.documents):
+                raise self.file.damaged("it was changed while it was open")
             if self._blob("ids", id_start, id_end) == id:
                 return document, first, stop
             place += 1
@@ -142,7 +202,8 @@ class Segment:
         return np.array([found[0] for found in map(self.find, ids) if found], np.int64)
 
     def batch(self, documents: Integers) -> Batch:
-        """Return copies of these documents."""
+        """Return copies of these documents, checked: no new checksum may vouch for old damage."""
+        self.check_documents(documents)
         table, counts = self.file.arrays["documents"], self.counts[documents]
         rows = expand_runs(self.first_rows[documents], counts)
         passages: NDArray[Any] = self.file.arrays["passages"][rows]
@@ -161,10 +222,12 @@ class Segment:
     def live_documents(self, alive: Mask | None) -> Integers:
         return np.arange(self.documents) if alive is None else np.flatnonzero(alive)
 
-    def batches(self, alive: Mask | None) -> Iterator[Batch]:
-        """Yield the documents that are alive, in order, a bounded number of rows at a time."""
+    def groups(self, alive: Mask | None) -> list[Integers]:
+        """Return the documents that are alive, in order, in groups of a batch's size."""
         documents = self.live_documents(alive)
-        cuts = np.flatnonzero(np.diff(self.first_rows[documents] // BATCH_ROWS)) + 1
-        for piece in np.split(documents, cuts):
-            if len(piece):
-                yield self.batch(piece)
+        rows, _, text = self.file.arrays["documents"][documents].T
+        places = rows // batch_rows(self.vectors[0].nbytes) + text // BATCH_BYTES
+        return np.split(documents, np.flatnonzero(np.diff(places)) + 1) if len(documents) else []
+
+    def batches(self, alive: Mask | None) -> Iterator[Batch]:
+        return map(self.batch, self.groups(alive))

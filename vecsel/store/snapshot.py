@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from vecsel.errors import UnknownDocumentError
 from vecsel.records import Floats, Integers, Mask
+from vecsel.store.arrays import ArrayFile
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
@@ -49,6 +51,10 @@ class Part:
         return Part(self.segment, alive)
 
     @cached_property
+    def alive_checksum(self) -> int:
+        return 0 if self.alive is None else xxh3_64_intdigest(np.packbits(self.alive).data)
+
+    @cached_property
     def live_rows(self) -> Mask | None:
         return None if self.alive is None else np.repeat(self.alive, self.segment.counts)
 
@@ -83,6 +89,10 @@ class Snapshot:
     parts: tuple[Part, ...] = ()  # oldest first
     moments: Moments = field(default_factory=lambda: Moments.empty(0))
     version: int = 0
+
+    @cached_property
+    def mapped_files(self) -> list[ArrayFile]:
+        return [part.segment.file for part in self.parts if not part.segment.inline]
 
     def find(self, id: str) -> Location | None:
         key = id.encode(errors="surrogatepass")

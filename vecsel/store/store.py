@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vecsel.errors import InputError, ReadOnlyError
+from vecsel.store import disk
 from vecsel.store.catalogue import Catalogue, ensure_index
 from vecsel.store.database import storage_errors, writer_lock
 from vecsel.store.draft import Draft
 from vecsel.store.files import Files
+from vecsel.store.journal import JOURNAL
+from vecsel.store.segment import damage_error
 from vecsel.store.snapshot import Settings, Snapshot
 
 
@@ -29,7 +32,7 @@ class Store:
                 self._catalogue = Catalogue(folder, self.files)
                 self._disconnect = weakref.finalize(self, self._catalogue.database.disconnect)
                 with self._catalogue.database.mutex:
-                    self._snapshot = self._catalogue.load(Snapshot(settings, version=-1))
+                    self._snapshot = self._catalogue.refresh(Snapshot(settings, version=-1))
 
     def snapshot(self) -> Snapshot:
         """Return the last commit, whoever made it."""
@@ -39,15 +42,16 @@ class Store:
             snapshot = self._snapshot
         if snapshot is None:
             raise InputError("this index is closed; open it again with vecsel.Index(path)")
+        for file in snapshot.mapped_files:
+            file.check_length()
         return snapshot
 
     def _refresh(self, catalogue: Catalogue) -> None:
         if (writer := self._writer) is not None and writer[0] == os.getpid():
             return  # while this process holds the writer lock, no other can commit
         with catalogue.database.mutex, storage_errors(self.folder):
-            catalogue.beacon.watch()
-            if self._snapshot is not None and catalogue.database.changed():
-                self._snapshot = catalogue.load(self._snapshot)
+            if self._snapshot is not None:
+                self._snapshot = catalogue.refresh(self._snapshot)
 
     def _turn(self) -> threading.Lock:
         if self._writer == (os.getpid(), threading.get_ident()):
@@ -61,10 +65,11 @@ class Store:
             raise ReadOnlyError("this index was opened with readonly=True")
         with self._turn(), contextlib.ExitStack() as stack:
             self.snapshot()
-            if self.folder is not None:
+            if (catalogue := self._catalogue) is not None:
                 with storage_errors(self.folder):
-                    stack.enter_context(writer_lock(self.folder))
-                self.snapshot()
+                    catalogue.check_identity()
+                    stack.enter_context(writer_lock(catalogue.database.folder))
+                self._refresh(catalogue)
             self._writer = (os.getpid(), threading.get_ident())
             try:
                 yield
@@ -72,7 +77,8 @@ class Store:
                 self._writer = None
                 # Ask the catalogue what to keep: an interrupted commit may still have landed.
                 with contextlib.suppress(OSError):
-                    self.files.sweep({part.segment.name for part in self.snapshot().parts})
+                    if catalogue is not None and not catalogue.in_doubt():
+                        self.files.sweep({part.segment.name for part in self.snapshot().parts})
 
     @contextlib.contextmanager
     def committing(self) -> Iterator[Draft]:
@@ -108,8 +114,34 @@ class Store:
         """Inside `writing`, merge everything and leave no trace of what was deleted."""
         self.merge_due(Draft.any_merge)
         if self._catalogue is not None:
+            if self._catalogue.in_doubt():
+                with self.committing():
+                    pass  # any commit settles the doubt, after which leftovers can go
             with storage_errors(self.folder), self._catalogue.database.mutex:
+                disk.remove(self._catalogue.database.folder / JOURNAL)
                 self._catalogue.purge()
+
+    def verify(self) -> Snapshot:
+        """Read the last commit afresh from the disk, and raise if a byte of it has changed."""
+        snapshot = self.snapshot()
+        if self.folder is not None:
+            with (
+                contextlib.closing(Store(self.folder, snapshot.settings, readonly=True)) as fresh,
+                storage_errors(self.folder),
+            ):
+                assert fresh._catalogue is not None
+                snapshot = fresh.snapshot()
+                with fresh._catalogue.database.mutex:
+                    fresh._catalogue.check_pages()
+        if parts := [part for part in snapshot.parts if not part.segment.file.intact()]:
+            ids = [
+                id
+                for part in parts
+                for documents in part.segment.groups(part.alive)
+                for id in part.segment.ids(part.segment.damaged_among(documents))
+            ]
+            raise damage_error([part.segment.file.label for part in parts], ids)
+        return snapshot
 
     def close(self) -> None:
         with self._turn():

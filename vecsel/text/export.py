@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import logging
-import os
 import shutil
 import tempfile
 import warnings
@@ -55,7 +54,9 @@ _TOKENS = _Kind(
 def _folder(kind: _Kind, name: str) -> Path:
     openvino = import_openvino()
     processor = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    files = sorted(Path(name).rglob("*")) if os.path.isabs(name) else []
+    # The name may come from a stranger's index, so list only a folder that holds a model.
+    is_folder = any(Path(name, file).is_file() for file in ("config.json", "modules.json"))
+    files = sorted(Path(name).rglob("*")) if is_folder else []
     stamps = [
         (str(path), path.stat().st_size, path.stat().st_mtime_ns)
         for path in files

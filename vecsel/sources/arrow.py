@@ -1,0 +1,77 @@
+"""Parquet files, and tables in memory."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vecsel.errors import InputError, InputTypeError
+from vecsel.sources.source import SOURCE_ROWS, Columns, Reading, Source
+from vecsel.store.batch import batch_rows
+
+_SAMPLE_ROWS = 16
+
+
+def _columns(batch: pa.RecordBatch) -> Columns:
+    return Columns(len(batch), dict(zip(batch.schema.names, batch.columns, strict=True)))
+
+
+class TableSource(Source):
+    name = "the table"
+
+    def __init__(self, frame: Any) -> None:
+        kind = type(frame).__name__
+        if kind == "LazyFrame":
+            raise InputTypeError("got a LazyFrame; call its collect(), or name its parquet files")
+        if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
+            raise InputTypeError(
+                f"got a {kind} as the source, expected a path, a list of paths, "
+                "an Arrow table or a data frame; for documents and strings use add()"
+            )
+        try:
+            self._table = pa.table(frame)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise InputError(f"cannot read this {kind} as a table: {error}") from error
+        self.schema, self.rows = self._table.schema, len(self._table)
+        self.size = self._table.get_total_buffer_size()
+
+    def batches(self, names: list[str]) -> Iterator[Columns]:
+        # A slice may share the buffers of a far larger table.
+        rows = max(batch_rows(self.size / max(self.rows, 1)), _SAMPLE_ROWS)
+        return map(_columns, self._table.select(names).to_batches(rows))
+
+
+class ParquetSource(Source):
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.name = str(path)
+        with self._open() as file:
+            self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            sizes = [group.total_byte_size / max(group.num_rows, 1) for group in groups]
+            # The stored sizes count a repeated value once.
+            if sample := next(file.iter_batches(_SAMPLE_ROWS, use_threads=False), None):
+                sizes.append(sample.get_total_buffer_size() / _SAMPLE_ROWS)
+        self._batch_rows = min(batch_rows(max(sizes, default=1)), SOURCE_ROWS)
+        self.size = int(max(sizes, default=0) * self.rows)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        try:
+            # Without a buffer size, Arrow reads a whole row group's column at once.
+            with pq.ParquetFile(
+                self.name, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            ) as file:
+                yield file
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            known = Path(self.name).suffix.lower() in (".parquet", ".pq")
+            kinds = "" if known else " (vecsel also reads .csv, .tsv, .jsonl, .txt and .md files)"
+            raise InputError(f"cannot read {self.name} as parquet{kinds}: {error}") from error
+
+    def batches(self, names: list[str]) -> Iterator[Columns]:
+        with self._open() as file:
+            yield from map(
+                _columns, file.iter_batches(self._batch_rows, columns=names, use_threads=False)
+            )

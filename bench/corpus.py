@@ -136,8 +136,8 @@ def main() -> None:
         )
 
     corpus, count = arguments.corpus, len(rows)
-    for built in ("index.vecsel", "zvec"):
-        shutil.rmtree(corpus.folder / built, ignore_errors=True)
+    for built in (*corpus.folder.glob("*.vecsel"), corpus.folder / "zvec"):
+        shutil.rmtree(built, ignore_errors=True)
     corpus.folder.mkdir(parents=True, exist_ok=True)
     columns = {
         "id": np.arange(count) // DOCUMENT_PASSAGES,

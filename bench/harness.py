@@ -1,12 +1,14 @@
 """What all benchmarks share: places, timing, and reports as JSON and as a table."""
 
 import json
+import multiprocessing
 import os
 import platform
 import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,16 @@ def race(
             time.sleep(0.05)  # let the last library's threads stop spinning
             seconds[name].append(timed(work)[0])
     return {name: statistics.median(times[warm:]) for name, times in seconds.items()}
+
+
+def own_memory(figure: str = "RssAnon") -> int:
+    """Return this process's memory in bytes, by default without mapped files (Linux)."""
+    return 1024 * int(re.findall(rf"{figure}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def in_new_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _processor() -> str:

@@ -1,34 +1,25 @@
 """Rows a second from parquet to a commit, and the memory that ingest and search take (Linux)."""
 
-import multiprocessing
-import re
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import vecsel
 from bench.corpus import corpus_parser
-from bench.harness import Row, report
+from bench.harness import Row, in_new_process, own_memory, report
 from vecsel.search import routes
-
-
-def _anonymous_bytes() -> int:
-    """Return this process's memory, without mapped files."""
-    return 1024 * int(re.findall(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def _ingest(parquet: Path, id: str | None) -> Row:
     routes.GRAPH_ROWS = 2**62  # bench.search times the graph
-    samples = [_anonymous_bytes()]
+    samples = [own_memory()]
 
     def watch() -> None:
         while True:
-            samples.append(_anonymous_bytes())
+            samples.append(own_memory())
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -46,17 +37,12 @@ def _search(folder: Path, queries: np.ndarray) -> list[Row]:
     warm = vecsel.Index()  # load the libraries first: they cost the same at any size
     warm.add(np.tile(queries, (3, 1)))
     warm.search_many(queries)
-    before, index, rows = _anonymous_bytes(), vecsel.Index(folder, readonly=True), []
+    before, index, rows = own_memory(), vecsel.Index(folder, readonly=True), []
     for weighting in ("global", "local"):
         index.search_many(queries, weighting=weighting)
-        each = (_anonymous_bytes() - before) / index.info()["passages"]
+        each = (own_memory() - before) / index.info()["passages"]
         rows.append({"after searching with": weighting, "bytes a passage": each})
     return rows
-
-
-def _in_new_process(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -65,11 +51,11 @@ def main() -> None:
     ingests = []
     for id in ("id", None):
         runs = sorted(
-            (_in_new_process(_ingest, corpus.parquet, id) for _ in range(3)),
+            (in_new_process(_ingest, corpus.parquet, id) for _ in range(3)),
             key=lambda row: row["rows a second"],
         )
         ingests.append({"ids": "a column" if id else "generated", **runs[1]})
-    memory = _in_new_process(_search, corpus.folder / "index.vecsel", corpus.queries["held-out"])
+    memory = in_new_process(_search, corpus.folder / "index.vecsel", corpus.queries["held-out"])
     report("ingest", corpus.settings, ingest=ingests, memory=memory)
 
 

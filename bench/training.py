@@ -1,9 +1,7 @@
 """The time and memory of the default fit, and a training step beside a plain padded one."""
 
-import multiprocessing
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import torch
@@ -12,7 +10,7 @@ from torch.nn import functional
 
 import vecsel
 from bench.classed import ClassedSet, classed_parser
-from bench.harness import SEED, Row, race, report, timed
+from bench.harness import SEED, Row, in_new_process, race, report, timed
 from vecsel.classify.model import DocumentModel
 from vecsel.classify.network import Head, balanced_loss
 from vecsel.classify.recipes import RECIPES
@@ -94,10 +92,8 @@ def _fit(folder: str, copies: int) -> Row:
 def main() -> None:
     parser = classed_parser(__doc__)
     parser.add_argument("--copies", type=int, default=1, help="train on this many of each text")
-    arguments, rows = parser.parse_args(), []
-    for data in arguments.sets:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            rows.append(fresh.submit(_fit, data.folder, arguments.copies).result())
+    arguments = parser.parse_args()
+    rows = [in_new_process(_fit, data.folder, arguments.copies) for data in arguments.sets]
     report("training", {"copies": arguments.copies}, training=rows)
 
 

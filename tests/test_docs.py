@@ -16,6 +16,8 @@ PAGES = [
     "docs/answers.md",
     "docs/classes.md",
     "docs/ingest.md",
+    "docs/files.md",
+    "docs/storage.md",
     "docs/text.md",
     "docs/cli.md",
 ]

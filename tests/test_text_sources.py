@@ -78,6 +78,7 @@ FILES = {
     "joined.csv": saved(records=RECORDS[:1]) + "\ufeff" + saved(records=RECORDS[1:]),
     "decimal commas.csv": respelled(";", (12.5, "12,5"), (1000.25, "1.000,25"), (7.0, "7")),
     "thousands.csv": respelled(",", (1000.25, "1,000.25"), (True, "TRUE"), (4, " 4")),
+    "spaced thousands.csv": respelled(";", (1000.25, "1\xa0000,25"), (12.5, "12,5"), (7.0, "7")),
     "day first.csv": days("25/03/2024", "3/4/2024"),
     "month first.csv": days("3/25/24", "4/3/24"),
     "dots.csv": days("25.03.2024", "03.04.2024"),

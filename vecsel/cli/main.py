@@ -1,6 +1,7 @@
 """The command line's arguments, and how it ends."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -194,6 +195,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if misuse := _misuse(arguments):
         parser.error(misuse)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the text's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments.run(arguments)
         sys.stdout.flush()

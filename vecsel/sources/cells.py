@@ -14,7 +14,27 @@ import pyarrow as pa
 
 from vecsel.errors import InputError
 
-_MISSING = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"))
+_MISSING = frozenset(
+    {
+        "NA",
+        "N/A",
+        "n/a",
+        "NaN",
+        "nan",
+        "NULL",
+        "null",
+        "None",
+        "\\N",
+        "inf",
+        "-inf",
+        "#N/A",
+        "#DIV/0!",
+        "#VALUE!",
+        "#REF!",
+        "#NAME?",
+        "#NUM!",
+    }
+)
 _TIME = r"(?:(?:T|,? +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?: ?(?:Z|UTC|[+-][\d:]{2,5}))?)?"
 _MONTH = r"[A-Za-z]{3,9}\.?"
 _DATE = re.compile(
@@ -38,13 +58,15 @@ def _whole(cell: str) -> int:
 
 
 def _decimals(point: str, grouping: str) -> Kind:
-    grouped = rf"|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}}){{1,4}}" if grouping else ""
+    grouping += "\xa0\u202f'’"  # a plain space would also fit a telephone number
+    grouped = rf"|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}}){{1,4}}"
+    plain = str.maketrans(point, ".", grouping)
     pattern = re.compile(rf"-?(?:0|[1-9]\d{{0,14}}{grouped})(?:[{point}]\d+)?(?:[eE][-+]\d\d)?")
 
     def parse(cell: str) -> float:
         if not pattern.fullmatch(cell):
             raise ValueError
-        return float(cell.replace(grouping, "").replace(point, "."))
+        return float(cell.translate(plain))
 
     return Kind(pa.float64(), parse)
 

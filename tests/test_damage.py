@@ -167,12 +167,25 @@ def test_commits_that_are_lost_with_the_log_are_noticed(path, tmp_path, keep):
     with vecsel.Index(path) as index:
         for number in range(3):
             index.add(np.full((9000, 16), number))
+        index.add(np.ones((1, 16)))
         copy = shutil.copytree(path, tmp_path / "crashed")
     log, segments = copy / f"{CATALOGUE}-wal", set(copy.glob("*.segment"))
     log.unlink() if keep is None else os.truncate(log, keep)
-    with pytest.raises(vecsel.FormatError, match=r"-wal file is damaged.* were made"):
+    with pytest.raises(vecsel.FormatError, match=r"-wal file, ends at commit.* were made"):
         vecsel.Index(copy)
     assert set(copy.glob("*.segment")) == segments
+    (copy / "last.commit").unlink()
+    assert vecsel.Index(copy).verify()["documents"] == 9000 * 3
+
+
+def test_a_backup_that_is_copied_over_a_crashed_index_restores_it(stored, path, tmp_path):
+    with vecsel.Index(path) as index:
+        index.delete("c7")
+        crashed = shutil.copytree(path, tmp_path / "crashed")
+    with vecsel.Index(shutil.copytree(crashed, tmp_path / "backup")) as index:
+        index.add(ledger.document("c7", 7))
+    shutil.copytree(index.path, crashed, dirs_exist_ok=True)
+    assert ledger.reopened(crashed) == stored
 
 
 @pytest.mark.parametrize("cure", ["delete", "add"])
@@ -194,6 +207,7 @@ def test_damage_is_confined_to_the_documents_that_verify_names(monkeypatch, path
         for read in (lambda: index.get(lost[0]), lambda: index.search(QUERIES[0])):
             with pytest.raises(vecsel.FormatError, match="damaged"):
                 read()
+        assert len([index.get(id, unchecked=True) for id in lost]) == len(lost)
         ledger.apply(index, cure, lost, 0)
         whole = {f"d{number}": number for number in range(100)}
         assert ledger.read(index) == ledger.after(whole, cure, lost, 0)

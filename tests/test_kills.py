@@ -1,17 +1,19 @@
-"""SIGKILL at random moments of each kind of write."""
+"""SIGKILL and Ctrl-C at random moments of each kind of write."""
 
 import collections
 import itertools
 import os
+import signal
 import time
 
 import ledger
 import numpy as np
-from conftest import forked
+from conftest import forked, in_child
 
 import vecsel
 from vecsel.search.routes import Router
 from vecsel.store.draft import Draft
+from vecsel.store.lock import writer_lock
 
 PHASES = ("add", "replace", "delete", "ingest", "merge", "graph")
 
@@ -109,3 +111,24 @@ def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half(
     assert not list(path.glob(".*"))
     for figure in sorted(hit.items()):
         record_property(*figure)
+
+
+def test_ctrl_c_at_any_moment_leaves_no_lock_held(path, rounds, record_property):
+    """A prompt keeps the last traceback, and with it whatever the stopped frames hold."""
+
+    def work():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        index, random, kept = vecsel.Index(path), np.random.default_rng(0), []
+        index.add(documents := [ledger.document(id, 0) for id in "ab"])
+        for _ in range(rounds(400, 20_000)):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-3))
+                while True:
+                    index.add(documents)
+            except KeyboardInterrupt as error:
+                kept[:] = [error]
+            writer_lock(path, wait=False).close()
+        return ledger.read(index)
+
+    assert in_child(work) == ledger.reopened(path) == {"a": 0, "b": 0}
+    record_property("interrupts", rounds(400, 20_000))

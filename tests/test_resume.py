@@ -37,7 +37,7 @@ class Counter:
         self.count, self.most = 0, most
         table = pa.table({"id": ids or texts, "text": texts})
         if most is None:
-            index.ingest(table, id="id")
+            assert index.ingest(table, id="id").resumed + self.count == len(texts)
         else:
             with pytest.raises(KeyboardInterrupt):
                 index.ingest(table, id="id")

@@ -39,6 +39,7 @@ def test_ids_keys_and_values_are_never_sql_or_paths(path):
     assert list(path.parent.iterdir()) == [path]
     assert {file.name for file in path.iterdir()} == {
         "catalogue.sqlite",
+        "catalogue.sqlite-wal",
         "last.commit",
         "writer.lock",
     }

@@ -160,6 +160,9 @@ def test_a_spawned_worker_can_be_sent_the_index(path):
         with pytest.raises(vecsel.UnknownDocumentError, match="'b'"):
             pool.submit(vecsel.Index.get, index, "b").result()
         assert index.get("a").text == "there"
+        path.rename(path.with_name("moved"))
+        with pytest.raises(vecsel.NotFoundError):
+            pickle.loads(pickle.dumps(index))
     with pytest.raises(vecsel.InputTypeError, match="give it a path"):
         pickle.dumps(vecsel.Index())
 

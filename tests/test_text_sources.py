@@ -105,6 +105,8 @@ def test_a_windows_encoding_is_named_and_then_read(tmp_path):
         ingested(tmp_path, "a.csv", saved().encode("cp1252"))
     index, _ = ingested(tmp_path, "a.csv", saved().encode("cp1252"), encoding="cp1252")
     assert records(index) == RECORDS
+    marked = ingested(tmp_path, "a.csv", saved().encode("utf-8-sig"), encoding="cp1252")
+    assert records(marked[0]) == RECORDS
     with pytest.raises(vecsel.InputError, match="encoding='windows'"):
         ingested(tmp_path, "a.csv", saved(), encoding="windows")
 
@@ -112,7 +114,7 @@ def test_a_windows_encoding_is_named_and_then_read(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "", "no id column 'id'; its columns are none"),
+        ("a.csv", "", "is empty, so it has no id column"),
         ("a.csv", "nr;body\n1;a, b\n", "no id column 'id'; its columns are 'nr', 'body'"),
         ("a.csv", "id,text,v\n1,one, two,[1]\n", "line 2: it has 4 cells, but the header has 3"),
         ("a.csv", "id,v,text\n\n1,[1],cut\nhere\n", "line 4: it has 1 cells"),
@@ -123,15 +125,17 @@ def test_a_windows_encoding_is_named_and_then_read(tmp_path):
         ("a.csv", 'id,text,v\n1,a,"[""x""]"\n', "not a list of numbers"),
         ("a.csv", days("03/04/2024", "05/06/2024"), "'day' .* may be 2024-04-03 or 2024-03-04"),
         ("a.csv", "id;text;v;n\n1;a;[1];1.500\n", "'n' .* may be 1.5 or 1500"),
-        ("a.csv", b"PK\x03\x04\x14\x00\xe3\x88", "not in the encoding"),
-        ("a.xlsx", b"PK\x03\x04", r"also reads \.csv"),
-        ("a.jsonl", '{"id": 1}\n\n{"id": 2\n', "line 3 .* not one JSON object"),
+        ("a.csv", b"PK\x03\x04\x14\x00\xe3\x88", "such as a spreadsheet"),
+        ("a.xlsx", b"PK\x03\x04", r"save it as \.parquet, \.csv"),
+        ("a.jsonl", '{"id": 1}\n\n{"id": 2\n', "line 3 .* must be one JSON object"),
         ("a.json", '[{"id": 1}]', "line 1 .* it is a list"),
         ("a.jsonl", '{"text": "\\ud800"}', "line 1 .* surrogates"),
         ("a.jsonl", "[" * 10**5, "line 1"),
         ("a.jsonl", '{"id": 1, "text": ["a"], "v": [1]}', "'text' .* expected strings"),
+        ("a.json", '{"id": {"0": 1}, "text": {"0": "a"}}', "whole columns.*lines=True"),
+        ("a.csv", "nr,type,body\n1,text,A\n2,image,B\n", "its columns are 'nr', 'type'"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_a_file_that_is_faulty_or_ambiguous_names_the_cause(tmp_path, name, content, message):
     with pytest.raises(vecsel.InputError, match=message):
@@ -181,7 +185,7 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, seed):
         ("a.csv", 'id, text, city\na, "One, two.", Rome\nb, , Oslo\n, , Bern\nc, Three., Rome\n'),
         (
             "a.jsonl",
-            '{"ID": "a", "Text": "One, two."}\n{"ID": "b"}\n{}\n{"ID": "c", "Text": "Three."}',
+            '{"ID": "a", "Text": "One, two."}\n{"ID": "b"}\n{}\n{"id": "c", "text": "Three."}',
         ),
     ],
 )
@@ -206,7 +210,7 @@ def fill(folder, files):
 def test_a_text_file_is_a_document_that_its_next_version_replaces(tmp_path):
     notes = {
         "rules.md": "# Pets\r\n\r\nDogs stay free.\r\n".encode("utf-16"),
-        "rome/_index.TXT": "Café au lait.".encode("utf-8-sig"),
+        "_rome/_index.TXT": "Café au lait.".encode("utf-8-sig"),
         "empty.txt": "",
         "plan.pdf": "%PDF",
         ".git/HEAD.txt": "hidden",
@@ -219,27 +223,33 @@ def test_a_text_file_is_a_document_that_its_next_version_replaces(tmp_path):
     document = index.get(str(folder / "rules.md"))
     assert document.text == "# Pets\n\nDogs stay free.\n"
     assert document.metadata == {"name": "rules.md", "folder": "notes"}
-    assert index.search("coffee", where={"name": "rome/_index.TXT"})[0].text == "Café au lait."
+    assert index.search("coffee", where={"name": "_rome/_index.TXT"})[0].text == "Café au lait."
 
     assert index.ingest(fill(folder, {"rules.md": "No dogs."}) / "*.md").replaced == 1
     assert index.ingest(fill(tmp_path / "other", {"rules.md": "Cats too."})).replaced == 0
     index.ingest(folder, id="name")
     assert (len(index), index.get("rules.md").text) == (5, "No dogs.")
+    with pytest.raises(vecsel.InputError, match=r"2 files have the name 'rules\.md'"):
+        index.ingest([folder, tmp_path / "other"], id="name")
 
 
 def test_a_folder_may_mix_formats(tmp_path):
     files = {"a.csv": "id,text\n1,One.", "b.jsonl": '{"id": 2, "text": "Two."}', "c.md": "Three."}
-    folder = fill(tmp_path, files | {"README.md": "About these files.", "part-3.csv": ""})
+    folder = fill(
+        tmp_path,
+        files
+        | {"README.md": "About these files.", "part-3.csv": "", "_temporary/a.csv": "text\nx"},
+    )
     assert vecsel.Index().ingest(folder).documents == 3
     counts = vecsel.Index().ingest(folder, id="id")
-    assert (counts.documents, len(counts.skipped_files)) == (2, 2)
+    assert (counts.documents, len(counts.skipped_files)) == (2, 3)
 
 
 def test_a_pipe_or_a_binary_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "a.csv")
     with pytest.raises(vecsel.InputError, match="pipe"):
         vecsel.Index().ingest(tmp_path / "a.csv")
-    with pytest.raises(vecsel.InputError, match="zero bytes"):
+    with pytest.raises(vecsel.InputError, match="control bytes"):
         vecsel.Index().ingest(fill(tmp_path, {"a.txt": b"some\0\0\1bytes"}))
 
 
@@ -256,17 +266,20 @@ def test_evaluate_reads_every_format_alike(hotels, tmp_path):
             "a.csv": ("My questions\n" + frame.rename(columns=str.title).to_csv(sep=";")).encode(
                 "utf-16"
             ),
+            "mixed.csv": "question,answers,doc_id\nIs there a sauna?,\"['sauna', 'spa']\",\n"
+            "Can I bring my dog?,Dogs,aurelia\n,none,\n",
             "a.jsonl": frame.to_json(orient="records", lines=True),
         },
     )
     assert expected.skipped == 1
-    for name in ("a.csv", "a.jsonl"):
+    for name in ("a.csv", "mixed.csv", "a.jsonl"):
         assert hotels.evaluate(tmp_path / name, ask=False) == expected
 
 
 def test_the_commands_read_every_format_alike(run, tmp_path):
     texts, labels = topic_texts(12)
     fill(tmp_path / "sorted", {f"{labels[n]}/{n}.txt": text for n, text in enumerate(texts)})
+    fill(tmp_path / "sorted", {"README.md": "Not a class.", "law/2024/a.txt": texts[1]})
     quick = "--word-vectors", "cbow", "--clusters", 4, "--steps", 60
     assert run("train", "model", "sorted", *quick, "--json")["classes"] == 3
     rows = [[f"{n:03}", "é " + texts[n], labels[n]] for n in range(6)] + [["x", "", "law"]]
@@ -276,7 +289,7 @@ def test_the_commands_read_every_format_alike(run, tmp_path):
     assert [(one["id"], one["label"]) for one in found] == [
         (id, (text and label) or None) for id, text, label in rows
     ]
-    assert run("classify", "model", "sorted", "--label", "folder", "--json")["accuracy"] == 1
+    assert run("classify", "model", "sorted", "--label", "label", "--json")["accuracy"] == 1
     assert run("classify", "model", "sorted/law/1.txt", "--json")[0]["id"].endswith("law/1.txt")
     counts = run("ingest", "index", "new.csv", "--id", "id", "--encoding", "cp1252", "--json")
     assert (counts["documents"], counts["skipped"]) == (6, 1)

@@ -83,7 +83,7 @@ class ModelBinding:
         """Raise if the index's own copy of a trained encoder is damaged or missing."""
         if settings.whole_documents and (place := self._place(settings.model or "")):
             if not place.is_dir():
-                raise FormatError(f"the index is damaged: {place} is missing")
+                raise FormatError(f"{place} is missing; restore the index from a copy")
             load_state(place)
 
     def _create(self, name: str) -> Encoder:
@@ -146,6 +146,9 @@ class ModelBinding:
             )
         self.for_reading(settings)
         return settings
+
+    def enter(self, draft: Draft) -> None:
+        draft.settings = self.adopt(draft.settings)
 
     def for_reading(self, settings: Settings) -> Encoder:
         """Return the encoder, checked against what the index holds."""

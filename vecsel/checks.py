@@ -112,7 +112,7 @@ def to_json(value: Any, what: str) -> bytes:
         return bytes(memoryview(orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME)))
     except TypeError as error:
         raise InputTypeError(
-            f"{what} cannot be stored ({error}); use string keys, and strings, numbers, "
+            f"{what} cannot be stored ({error}); use string keys, and strings, 64-bit numbers, "
             "booleans, None, dates, lists or dictionaries as values"
         ) from None
 

@@ -1,14 +1,12 @@
 """`Index`: checks arguments, and delegates to the store, the searcher and the encoder."""
 
-import contextlib
 import dataclasses
 import functools
-import logging
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, get_args
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +38,7 @@ from vecsel.search.modes import find
 from vecsel.search.request import DEFAULT_RECALL, check_request
 from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
+from vecsel.store.catalogue import ensure_index
 from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
 from vecsel.store.snapshot import Location, Settings, Snapshot
@@ -49,7 +48,7 @@ if TYPE_CHECKING:
     from vecsel.classify.encoder import NetVLADEncoder
 
 _SPLITS = get_args(Split)
-_log = logging.getLogger("vecsel")
+_Result = TypeVar("_Result")
 
 
 def _scope(snapshot: Snapshot, document: Id | None) -> Location | None:
@@ -105,8 +104,7 @@ class Index:
             if not readonly:
                 self._model.store()
             if adopted != stored and not readonly:
-                with self._writing() as draft:
-                    draft.settings = self._model.adopt(draft.settings)
+                self._write(self._model.enter)
         except BaseException:
             self.close()
             raise
@@ -128,7 +126,9 @@ class Index:
         if self.path is None:
             raise InputTypeError("an index in memory cannot be sent to a worker; give it a path")
         options: dict[str, Any] = {"model": self._model.named, "device": self._model.device}
-        return functools.partial(Index, self.path, readonly=self._store.readonly, **options), ()
+        return functools.partial(
+            open_existing, self.path, readonly=self._store.readonly, **options
+        ), ()
 
     def __repr__(self) -> str:
         return f"vecsel.Index({str(self.path)!r})" if self.path else "vecsel.Index()"
@@ -154,30 +154,23 @@ class Index:
             searcher = self._searcher = Searcher(snapshot, self._store.files, searcher)
         return searcher
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[Draft]:
-        """Commit the draft, then merge and build whatever that has made due."""
-        with self._store.writing():
-            with self._store.committing() as draft:
-                yield draft
-            self._maintain()
+    def _write(self, change: Callable[[Draft], _Result]) -> _Result:
+        """Commit a change, then merge and build whatever that has made due."""
 
-    def _maintain(self) -> None:
-        try:
-            self._store.merge_due()
-            upkeep.build_caches(self._store, self._current())
-        except Exception as error:
-            # The write has been committed, so it must not be reported as failed.
-            _log.warning(
-                "the write is stored, but searches may be slower until a later one: %s", error
-            )
+        def work() -> _Result:
+            with self._store.committing() as draft:
+                result = change(draft)
+            upkeep.maintain(self._store, self._current)
+            draft.forget_saved_work()
+            return result
+
+        return self._store.write(work)
 
     def _assembler(self, draft: Draft, split: Split | None) -> Assembler:
         if split is None:
             split = "none" if draft.settings.whole_documents else "sentence"
         check_choice("split", split, _SPLITS)
-        encoder = functools.partial(self._model.for_writing, draft)
-        return Assembler(encoder, draft.settings.language, split, self.path)
+        return Assembler(lambda: self._model.for_writing(draft), draft, split)
 
     def add(
         self,
@@ -192,16 +185,14 @@ class Index:
         """
         ids: dict[str, None] = {}
         total = len(documents) if isinstance(documents, list | tuple) else None
-        with self._store.writing():
-            with (
-                self._store.committing() as draft,
-                progress_bar("adding", total, "documents") as bar,
-            ):
-                assembler = self._assembler(draft, split)
-                entries = document_entries(documents, assembler, ids)
+
+        def change(draft: Draft) -> None:
+            assembler = self._assembler(draft, split)
+            entries = document_entries(documents, assembler, ids)
+            with progress_bar("adding", total, "documents") as bar:
                 draft.append(assembler.batches(entries, bar.update))
-            self._maintain()
-            assembler.finish()
+
+        self._write(change)
         return list(ids)
 
     def ingest(
@@ -223,51 +214,35 @@ class Index:
         from vecsel.ingest.tables import Ingest  # imports Arrow, which a search does not need
 
         started = time.perf_counter()
-        with self._store.writing():
-            ingest = Ingest(
-                source, id=id, text=text, vector=vector, metadata=metadata, encoding=encoding
-            )
-            with (
-                self._store.committing() as draft,
-                progress_bar("ingesting", ingest.rows, "rows") as bar,
-            ):
-                for exported in ingest.exports:
-                    if draft.settings.dimension is None and self._language is None:
-                        draft.settings = dataclasses.replace(
-                            draft.settings, language=exported.language
-                        )
-                    draft.settings = self._model.join_export(draft.settings, exported)
-                assembler = self._assembler(draft, split)
-                replaced = draft.append(
-                    assembler.batches(ingest.entries(assembler, self.path, bar.update))
-                )
-            committed = time.perf_counter()
-            self._maintain()
-            assembler.finish()
-        return IngestCounts(
-            rows=ingest.rows,
-            documents=assembler.documents,
-            passages=assembler.passages,
-            replaced=replaced,
-            skipped=ingest.skipped,
-            skipped_columns=ingest.skipped_columns,
-            skipped_files=ingest.skipped_files,
-            seconds=committed - started,
-            maintenance_seconds=time.perf_counter() - committed,
+        ingest = Ingest(
+            source, id=id, text=text, vector=vector, metadata=metadata, encoding=encoding
         )
+
+        def change(draft: Draft) -> IngestCounts:
+            for exported in ingest.exports:
+                if draft.settings.dimension is None and self._language is None:
+                    draft.settings = dataclasses.replace(draft.settings, language=exported.language)
+                draft.settings = self._model.join_export(draft.settings, exported)
+            return ingest.run(draft, self._assembler(draft, split), started)
+
+        counts = self._write(change)
+        rest = time.perf_counter() - started - counts.seconds
+        return dataclasses.replace(counts, maintenance_seconds=rest)
 
     def delete(self, ids: Id | Iterable[Id]) -> int:
         """Delete documents, all or none, and return how many. An unknown id is an error."""
         wanted = dict.fromkeys(map(check_id, _listed(ids)))
-        with self._writing() as draft:
-            draft.delete(wanted)
+        self._write(lambda draft: draft.delete(wanted))
         return len(wanted)
 
     def optimize(self) -> None:
         """Merge all segments, rebuild graphs if need be, and purge deleted text from the files."""
-        with self._store.writing():
+
+        def work() -> None:
             self._store.purge()
             upkeep.build_caches(self._store, self._current())
+
+        self._store.write(work)
 
     def search(
         self,
@@ -398,13 +373,15 @@ class Index:
         methods = evaluate(searcher, labelled, judge, encoder, chosen, ask=ask)
         return Evaluation(len(labelled), skipped, judge.absent, judge.match, methods)
 
-    def get(self, id: Id) -> Document:
-        """Return a document with its text, passages, vectors and metadata."""
+    def get(self, id: Id, *, unchecked: bool = False) -> Document:
+        """Return a document with its text, passages, vectors and metadata.
+
+        `unchecked` returns one from a damaged block as it now is, where otherwise this raises.
+        """
         snapshot = self._store.snapshot()
         location = snapshot.locate(check_id(id))
-        return stored_document(
-            snapshot.parts[location.part].segment.batch(np.array([location.document]))
-        )
+        segment = snapshot.parts[location.part].segment
+        return stored_document(segment.batch(np.array([location.document]), unchecked=unchecked))
 
     def weights(self, document: Id | None = None) -> Floats:
         """Return the global weights, or one document's own."""
@@ -436,3 +413,10 @@ class Index:
     def info(self) -> dict[str, Any]:
         """Return sizes and settings."""
         return upkeep.describe(self._store, self._current())
+
+
+def open_existing(path: str | os.PathLike[str], **options: Any) -> Index:
+    """Open an index, also for writing, but never create one."""
+    with storage_errors(folder := check_path(path)):
+        ensure_index(folder, None)
+    return Index(folder, **options)

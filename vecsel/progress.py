@@ -1,33 +1,53 @@
 """Progress on standard error, shown only once a wait has lasted a while."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 _Result = TypeVar("_Result")
 WORKER = "vecsel worker"
 _DELAY = 2.0  # seconds
 
 
-def progress_bar(label: str, total: int | None, unit: str, layout: str | None = None) -> Any:
-    from tqdm import tqdm  # slow to import, and most searches do without it
+class Progress:
+    """Counts the work done, and becomes a bar only if the job goes on for a while."""
 
-    class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # no watcher thread
-        _lock = threading.RLock()  # the default is a semaphore shared between processes
+    def __init__(self, label: str, total: int | None, unit: str, layout: str | None) -> None:
+        self._options = {"desc": label, "total": total, "unit": f" {unit}", "bar_format": layout}
+        self._started, self._done = time.time(), 0
+        self._bar: Any = None
 
-    return Bar(
-        desc=label,
-        total=total,
-        unit=f" {unit}",
-        delay=_DELAY,
-        mininterval=0.5,
-        miniters=1,
-        smoothing=0,
-        leave=False,
-        bar_format=layout,
-    )
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show(self) -> Any:
+        from tqdm import tqdm  # slow to import
+
+        class Bar(tqdm):  # type: ignore[type-arg]
+            monitor_interval = 0  # no watcher thread
+            _lock = threading.RLock()  # the default is a semaphore shared between processes
+
+        style: Any = {"delay": _DELAY, "mininterval": 0.5, "miniters": 1, "smoothing": 0}
+        bar = Bar(**self._options | style, leave=False)
+        bar.start_t = bar.last_print_t = self._started
+        return bar
+
+    def update(self, count: int = 1) -> None:
+        self._done += count
+        if self._bar is None and time.time() - self._started >= _DELAY:
+            self._bar = self._show()
+        if self._bar is not None:
+            self._bar.update(self._done - self._bar.n)
+
+
+def progress_bar(label: str, total: int | None, unit: str, layout: str | None = None) -> Progress:
+    return Progress(label, total, unit, layout)
 
 
 def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:

@@ -86,6 +86,7 @@ class IngestCounts:
     documents: int
     passages: int
     replaced: int
+    resumed: int
     skipped: int
     skipped_columns: tuple[str, ...]
     skipped_files: tuple[str, ...]

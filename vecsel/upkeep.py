@@ -1,5 +1,7 @@
 """Looking after an index: building its caches, verifying it and describing it."""
 
+import logging
+from collections.abc import Callable
 from typing import Any
 
 from vecsel.errors import StorageError
@@ -9,6 +11,17 @@ from vecsel.store.database import storage_errors
 from vecsel.store.files import Cache
 from vecsel.store.store import Store
 from vecsel.store.tables import FORMAT_VERSION
+
+_log = logging.getLogger("vecsel")
+
+
+def maintain(store: Store, current: Callable[[], Searcher]) -> None:
+    """After a commit, and under its lock, merge and build whatever it has made due."""
+    try:
+        store.merge_due()
+        build_caches(store, current())
+    except Exception as error:  # the write has been committed, so it must not be reported as failed
+        _log.warning("the write is stored, but the upkeep after it failed: %s", error)
 
 
 def build_caches(store: Store, searcher: Searcher) -> None:
@@ -36,8 +49,7 @@ def verify(store: Store) -> dict[str, Any]:
     bad = left = _bad_caches(store, fresh)
     if bad and not store.readonly:
         try:
-            with store.writing():
-                build_caches(store, Searcher(store.snapshot(), store.files, fresh))
+            store.write(lambda: build_caches(store, Searcher(store.snapshot(), store.files, fresh)))
             left = ()
         except StorageError:
             left = _bad_caches(store, fresh)

@@ -1,5 +1,6 @@
 """Reads labelled questions, and tells which hits answer them."""
 
+import contextlib
 import math
 import os
 import re
@@ -14,6 +15,7 @@ import pyarrow as pa
 from vecsel.checks import check_id
 from vecsel.errors import InputError
 from vecsel.records import Hit
+from vecsel.sources.cells import parse_nested
 from vecsel.sources.finding import open_sources
 from vecsel.sources.source import Reading, Source, folded
 from vecsel.store.snapshot import Snapshot
@@ -48,9 +50,18 @@ def _column(source: Source, role: str, name: str | None) -> str | None:
     return source.find_column(role, _USUAL[role][0] if name is None else name, way_out)
 
 
+def _unquoted(value: Any) -> Any:
+    """A column that mixes lists and single values arrives as text."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str) and value.startswith("["):
+            return parse_nested(value.strip())
+    return value
+
+
 def _answers(labels: Any, grades: Any) -> dict[str, float]:
     if isinstance(labels, dict) and "text" in labels:  # as in SQuAD
         labels = labels["text"]
+    labels = _unquoted(labels)
     labels = labels if isinstance(labels, list) else [labels]
     grades = (
         [1] * len(labels) if grades is None else grades if isinstance(grades, list) else [grades]

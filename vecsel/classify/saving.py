@@ -12,7 +12,8 @@ from xxhash import xxh3_64_hexdigest
 
 from vecsel.errors import FormatError, NotFoundError
 from vecsel.store import disk
-from vecsel.store.database import LOCK, storage_errors, writer_lock
+from vecsel.store.database import storage_errors
+from vecsel.store.lock import LOCK, writer_lock
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"

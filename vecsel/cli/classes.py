@@ -166,6 +166,8 @@ def classify(arguments: Namespace) -> None:
     output = arguments.output and check_parquet_path(arguments.output)
     if output and output.resolve() in [Path(source.name).resolve() for source in rows.sources]:
         raise InputError(f"{output} is one of the sources; write to another file")
+    if skipped := rows.skipped_files:
+        print(f"vecsel: files left out: {len(skipped):,}, such as {skipped[0]!a}", file=sys.stderr)
     classifier = _load(arguments)
     predictions = list(_predictions(arguments, classifier, rows))
     if output:
@@ -173,11 +175,8 @@ def classify(arguments: Namespace) -> None:
     if arguments.label is not None:
         _report(arguments, classifier.classes_.tolist(), predictions)
     elif output:
-        counts = {
-            "rows": len(predictions),
-            "without_text": sum(one["label"] is None for one in predictions),
-            "skipped_files": rows.skipped_files,
-        }
+        blank = sum(one["label"] is None for one in predictions)
+        counts = {"rows": len(predictions), "without_text": blank}
         print_result(arguments.json, {"path": arguments.output, **counts})
     else:
         (print_json if arguments.json else print_predictions)(predictions)

@@ -15,13 +15,7 @@ from vecsel.cli.output import (
     print_result,
 )
 from vecsel.errors import FormatError
-from vecsel.index import Index
-
-
-def _existing(arguments: Namespace) -> Index:
-    """Open an index for writing, but never create one."""
-    Index(arguments.index, readonly=True).close()
-    return Index(arguments.index)
+from vecsel.index import Index, open_existing
 
 
 def _querying(arguments: Namespace) -> Index:
@@ -138,7 +132,7 @@ def info(arguments: Namespace) -> None:
 
 
 def delete(arguments: Namespace) -> None:
-    with _existing(arguments) as index:
+    with open_existing(arguments.index) as index:
         print_result(arguments.json, {"deleted": index.delete(arguments.ids)})
 
 
@@ -149,14 +143,14 @@ def export(arguments: Namespace) -> None:
 
 
 def optimize(arguments: Namespace) -> None:
-    with _existing(arguments) as index:
+    with open_existing(arguments.index) as index:
         index.optimize()
         print_result(arguments.json, index.info())
 
 
 def verify(arguments: Namespace) -> None:
     try:
-        with _existing(arguments) as index:
+        with open_existing(arguments.index) as index:
             print_result(arguments.json, {"data": "intact", **index.verify()})
     except FormatError as error:
         if arguments.json:  # the message names only the first few

@@ -207,9 +207,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print(
-            "vecsel: interrupted; what is stored is at its last commit", file=sys.stderr, flush=True
-        )
+        again = ", and the same command resumes" * (arguments.run is commands.ingest)
+        print(f"vecsel: interrupted; what is stored is at its last commit{again}", file=sys.stderr)
+        sys.stderr.flush()
         if any(thread.name == WORKER for thread in threading.enumerate()):
             os._exit(130)  # it only builds a cache, and Python would wait for it
         return 130

@@ -5,7 +5,6 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from vecsel.limits import check_document_size
 from vecsel.progress import progress_bar
 from vecsel.records import Floats, Span, Split
 from vecsel.store.batch import BATCH_BYTES, BATCH_ROWS, NO_TEXT, Batch
+from vecsel.store.draft import Draft
 from vecsel.store.journal import Journal
 from vecsel.text.encoder import Encoder
 from vecsel.text.split import split_text
@@ -94,26 +94,18 @@ def _steps(passages: int, characters: int) -> int:
 
 
 class Assembler:
-    """`encoder` is called only when there is text to split or encode. `folder` is the index's."""
+    """`encoder` is called only when there is text to split or encode."""
 
-    def __init__(
-        self, encoder: Callable[[], Encoder], language: str, split: Split, folder: Path | None
-    ) -> None:
-        self._encoder, self._language, self._split, self._folder = encoder, language, split, folder
-        self._journal: Journal | None = None
+    def __init__(self, encoder: Callable[[], Encoder], draft: Draft, split: Split) -> None:
+        self._encoder, self._draft, self._split = encoder, draft, split
         self.documents = self.passages = 0
-
-    def finish(self) -> None:
-        """Call this when nothing is left that a second attempt would have to do."""
-        if self._journal is not None:
-            self._journal.finish()
 
     def from_texts(self, id: str, texts: list[str], records: list[bytes]) -> Entry:
         """Return the document that these texts make up, each split on its own."""
         text, places = join_passages(texts)
         entry = Entry(id, text, [], [], None)
         for piece, place, record in zip(texts, filter(None, places), records, strict=True):
-            spans = split_text(piece, self._split, self._language)
+            spans = split_text(piece, self._split, self._draft.settings.language)
             check_document_size(id, 0, len(entry.spans) + len(spans))
             if self._split != "none":
                 spans = self._encoder().fit(piece, spans)
@@ -148,13 +140,13 @@ class Assembler:
     def _encode(self, texts: list[str]) -> Floats:
         """A long job goes through the journal, a step at a time."""
         encoder, size = self._encoder(), sum(map(len, texts))
-        steps = _steps(len(texts), size)
-        if _steps(2 * len(texts), 2 * size) and self._folder is not None and self._journal is None:
+        draft, steps = self._draft, _steps(len(texts), size)
+        if _steps(2 * len(texts), 2 * size) and draft.folder is not None and draft.journal is None:
             model = orjson.dumps([encoder.name, encoder.record])
-            self._journal = Journal(self._folder, model, encoder.dimension)
+            draft.journal = Journal(draft.folder, model, encoder.dimension)
         encode = encoder.encode_passages
-        if self._journal is not None:
-            encode = functools.partial(self._journal.encode, encode=encode)
+        if draft.journal is not None:
+            encode = functools.partial(draft.journal.encode, encode=encode)
         if steps < 2:
             return encode(texts)
         vectors = np.empty((len(texts), encoder.dimension), np.float32)

@@ -117,7 +117,9 @@ class Reader:
             "id", source.own_id if id is None else id, _is_id, "strings or integers"
         )
         self.text = self._column("text", text, _is_text, "strings")
-        self.vector = self._column("vector", vector, _is_vector, "lists of numbers")
+        self.vector = self._column(
+            "vector", vector, _is_vector, "lists of numbers, such as [0.5, 1]"
+        )
         self._keep = metadata
         # A field's name, and the column that fills it.
         self.metadata: dict[str, str] = {}

@@ -155,9 +155,16 @@ def document_entries(documents: Any, assembler: Assembler, ids: dict[str, None])
         yield entry
 
 
+def _metadata(record: bytes) -> Any:
+    try:
+        return orjson.loads(record)
+    except ValueError:  # only a document that was read unchecked has such a record
+        return {"damaged": record.decode(errors="replace")}
+
+
 def stored_document(batch: Batch) -> Document:
     """Return a batch of one as the Document that, added again, would store the same."""
-    text = batch.texts[0].decode()
+    text = batch.texts[0].decode(errors="replace")
     passages = [
         None if start < 0 else text[start:end] for start, end in batch.spans[:, 2:].tolist()
     ]
@@ -167,6 +174,6 @@ def stored_document(batch: Batch) -> Document:
         text if has_text else None,
         passages=passages if has_text else None,
         vectors=batch.vectors,
-        metadata=orjson.loads(batch.records[0]),
-        passage_metadata=list(map(orjson.loads, batch.records)) if varies else None,
+        metadata=_metadata(batch.records[0]),
+        passage_metadata=list(map(_metadata, batch.records)) if varies else None,
     )

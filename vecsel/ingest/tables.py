@@ -1,5 +1,6 @@
 """One ingest: from the rows of its sources to entries."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,10 +10,12 @@ from vecsel.errors import InputError
 from vecsel.ingest.assemble import Assembler, Entry, ready_batch
 from vecsel.ingest.columns import Reader, Rows
 from vecsel.ingest.grouping import document_slices, grouped_rows
-from vecsel.records import Span
+from vecsel.progress import progress_bar
+from vecsel.records import IngestCounts, Span
 from vecsel.sources.finding import open_sources
 from vecsel.sources.source import Reading
 from vecsel.store.batch import Batch
+from vecsel.store.draft import Draft
 
 
 def _read_ahead(stream: Iterator[Rows]) -> Iterator[Rows]:
@@ -40,7 +43,7 @@ def _restore(
 
 
 class Ingest:
-    """Checks the sources' columns at once, and their rows as `entries` reads them."""
+    """Checks the sources' columns at once, and their rows as `run` reads them."""
 
     def __init__(
         self,
@@ -82,7 +85,24 @@ class Ingest:
                 first += len(rows.ids)
                 yield rows
 
-    def entries(
+    def run(self, draft: Draft, assembler: Assembler, started: float) -> IngestCounts:
+        with progress_bar("ingesting", self.rows, "rows") as bar:
+            entries = self._entries(assembler, draft.folder, bar.update)
+            replaced = draft.append(assembler.batches(entries))
+        return IngestCounts(
+            rows=self.rows,
+            documents=assembler.documents,
+            passages=assembler.passages,
+            replaced=replaced,
+            resumed=draft.journal.reused if draft.journal else 0,
+            skipped=self.skipped,
+            skipped_columns=self.skipped_columns,
+            skipped_files=self.skipped_files,
+            seconds=time.perf_counter() - started,
+            maintenance_seconds=0.0,
+        )
+
+    def _entries(
         self, assembler: Assembler, folder: Path | None, advance: Callable[[int], Any]
     ) -> Iterator[Entry | Batch]:
         """Yield the documents. `advance` hears of rows done; `folder` takes temporary files."""

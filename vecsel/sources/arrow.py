@@ -67,8 +67,9 @@ class ParquetSource(Source):
                 yield file
         except (pa.ArrowException, OSError, UnicodeError) as error:
             known = Path(self.name).suffix.lower() in (".parquet", ".pq")
-            kinds = "" if known else " (vecsel also reads .csv, .tsv, .jsonl, .txt and .md files)"
-            raise InputError(f"cannot read {self.name} as parquet{kinds}: {error}") from error
+            advice = "unpack it, or save it as .parquet, .csv, .tsv, .jsonl, .txt or .md"
+            cause = error if known or isinstance(error, OSError) else advice
+            raise InputError(f"cannot read {self.name} as parquet: {cause}") from error
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
         with self._open() as file:

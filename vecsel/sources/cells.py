@@ -89,7 +89,7 @@ def _date(cell: str, *, day_first: bool) -> datetime.date:
     return moment if ":" in cell else moment.date()
 
 
-def _nested(cell: str) -> Any:
+def parse_nested(cell: str) -> Any:
     """JSON, or a list or a dictionary as pandas writes one."""
     if cell[0] + cell[-1] not in ("[]", "{}"):
         raise ValueError
@@ -106,14 +106,20 @@ def _nested(cell: str) -> Any:
         return value
 
 
-KEY_KINDS = (Kind(pa.int64(), _whole), Kind(pa.list_(pa.float64()), _nested))
+def _whole_with_point(cell: str) -> int:
+    """pandas writes whole numbers so, in a column that has a gap."""
+    return _whole(cell[:-2] if cell.endswith(".0") else "")
+
+
+_PLAIN_KINDS = (Kind(pa.int64(), _whole), Kind(pa.list_(pa.float64()), parse_nested))
+KEY_KINDS = (*_PLAIN_KINDS, Kind(pa.int64(), _whole_with_point))
 
 
 def value_kinds(separator: str) -> tuple[Kind, ...]:
     """A decimal comma goes with another separator, and a point for thousands with a semicolon."""
     commas = [] if separator == "," else [_decimals(",", "." if separator == ";" else "")]
     dates = [Kind(pa.date32(), partial(_date, day_first=first)) for first in (True, False)]
-    return *KEY_KINDS, _decimals(".", ","), *commas, Kind(pa.bool_(), _truth), *dates
+    return *_PLAIN_KINDS, _decimals(".", ","), *commas, Kind(pa.bool_(), _truth), *dates
 
 
 class CellColumn:
@@ -154,8 +160,9 @@ class CellColumn:
             if cell := self._clashes.get(pair):
                 raise InputError(
                     f"{what} is ambiguous: {cell!r} may be {pair[0].parse(cell)} or "
-                    f"{pair[1].parse(cell)}; write dates as YYYY-MM-DD and numbers without a mark "
-                    "for thousands, or leave the column out (metadata=, --metadata)"
+                    f"{pair[1].parse(cell)}; write dates as YYYY-MM-DD, or the file with commas "
+                    "between cells and points in numbers; or leave the column out with metadata= "
+                    "(--metadata)"
                 )
         parse, missing = self._kinds[0].parse, self._missing | {""}
         return [None if cell in missing else parse(cell) for cell in map(str.strip, cells)]

@@ -37,12 +37,17 @@ def _layouts(path: Path, reading: Reading) -> list[_Layout]:
         head = [line[:_HEADER_CHARACTERS] for line in itertools.islice(lines, _HEADER_LINES)]
     found = []
     for separator in ("\t" if path.suffix.lower() == ".tsv" else "") + _SEPARATORS:
-        reader = csv.reader(head, delimiter=separator)
+        reader, widths = csv.reader(head, delimiter=separator), list[int]()
         for row in reader:
-            if names := [folded(name) for name in _names(row) if name]:
-                known = len((reading.texts | reading.keys).intersection(names))
+            if not (names := [folded(name) for name in _names(row) if name]):
+                widths = []
+                continue
+            known = len((reading.texts | reading.keys).intersection(names))
+            # Right below rows as full as this one, a lone "text" is a value and not a column.
+            if known > 1 or sum(width >= len(names) for width in widths) <= (len(names) == 1):
                 rank = known, len(names) > 1, -reader.line_num, len(names)
                 found.append((rank, _Layout(separator, row, reader.line_num)))
+            widths.append(len(names))
     best = max((rank for rank, _ in found), default=None)
     return [layout for rank, layout in found if rank == best] or [_Layout(",", [], 0)]
 
@@ -54,6 +59,7 @@ class DelimitedSource(Source):
         layouts, errors = _layouts(path, reading), []
         if len(layouts[0].header) > MOST_COLUMNS:
             raise past_limit(self.name, "columns", MOST_COLUMNS, "keep a vector in one cell")
+        self.missing_hint = f" (a header must be within the first {_HEADER_LINES} lines)"
         wanted = (reading.texts | reading.keys).intersection(map(folded, _names(layouts[0].header)))
         for layout in itertools.chain.from_iterable(map(self._quotings, layouts)):
             self._layout = layout
@@ -99,7 +105,7 @@ class DelimitedSource(Source):
         except csv.Error as error:
             raise csv.Error(
                 f"line {start + done + 1}: {error}; put a cell that holds {separator!r}, a line "
-                'break or " in quotation marks, and double each " inside it'
+                'break or " in quotation marks, double each " inside it, and remove any footer'
             ) from None
 
     def _column(self, name: str) -> CellColumn:

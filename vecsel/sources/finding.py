@@ -25,7 +25,7 @@ _TABLES: dict[str, Callable[[Path, Reading], Source]] = {
     **dict.fromkeys((".jsonl", ".ndjson"), JsonLinesSource),
 }
 _TEXTS = (".txt", ".text", ".md", ".markdown")
-_ABOUT_TABLES = ("readme", "license", "licence")
+_ABOUT_DATA = ("readme", "license", "licence")
 
 
 class Sources(NamedTuple):
@@ -66,15 +66,20 @@ class _Partitioned(Source):
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Yield the files that are not hidden, and are no part of a writer's bookkeeping."""
+    """Yield the files that are not hidden, and are not markers such as _SUCCESS."""
     for path in sorted(folder.iterdir()):
-        marker = path.name.startswith("_") and "=" not in path.name
-        if path.name.startswith(".") or (marker and path.suffix.lower() not in _TEXTS):
+        if path.name.startswith("."):
             continue
-        if not path.is_dir() or path.is_symlink():
+        if path.is_dir() and not path.is_symlink():
+            if not (path / CATALOGUE).exists():
+                yield from _walk(path)
+        elif path.suffix or not path.name.startswith("_"):
             yield path
-        elif not (path / CATALOGUE).exists():
-            yield from _walk(path)
+
+
+def _is_bookkeeping(folders: tuple[str, ...]) -> bool:
+    """Spark and its kin keep unfinished tables and logs in folders such as _temporary."""
+    return any(name.startswith("_") and "=" not in name for name in folders)
 
 
 def _pattern_files(pattern: str, reading: Reading, skipped: list[str]) -> list[_File]:
@@ -94,14 +99,18 @@ def _pattern_files(pattern: str, reading: Reading, skipped: list[str]) -> list[_
     paths = list(dict.fromkeys(found))
     # A pattern that ends in a suffix has chosen its files, whatever that suffix is.
     chosen = set(matches) if Path(pattern).suffix else set()
-    tables = {path for path in paths if path.suffix.lower() in _TABLES}
+    tables = {
+        path
+        for path in paths
+        if path.suffix.lower() in _TABLES and not _is_bookkeeping(path.parts[len(root.parts) : -1])
+    }
     fitting = (reading.texts | reading.keys) <= {*TextFiles.COLUMNS, "label"}
 
     def is_wanted(path: Path) -> bool:
         if path in chosen or path.suffix.lower() not in _TEXTS:
             return path.is_file() and (path in chosen or path in tables)
-        about = path.stem.lower() in _ABOUT_TABLES
-        return path.is_file() and (not tables or (fitting and not about))
+        about = path.stem.lower() in _ABOUT_DATA and (tables or reading.keys & {"label", "folder"})
+        return path.is_file() and not about and (fitting or not tables)
 
     skipped += [str(path) for path in paths if not is_wanted(path) and path.name != "_SUCCESS"]
     files = [_File(path, path.parts[len(root.parts) :]) for path in filter(is_wanted, paths)]

@@ -12,6 +12,9 @@ from vecsel.limits import MOST_COLUMNS, past_limit
 from vecsel.sources.source import Columns, Reading, Source, folded, in_batches
 from vecsel.sources.text import read_lines
 
+_ONE_A_LINE = (
+    'each line must be one JSON object, as pandas writes with orient="records", lines=True'
+)
 # A column of mixed values has the last of their types. The values themselves stay as they are.
 _TYPES = {
     type(None): pa.null(),
@@ -29,6 +32,7 @@ class JsonLinesSource(Source):
         self.name, self._path, self._encoding = str(path), path, reading.encoding
         seen: dict[tuple[str, type], None] = {}
         self.rows = self.size = 0
+        self._wanted, self._spellings = reading.texts | reading.keys, dict[str, str]()
         for row, size in self._rows():
             seen.update(dict.fromkeys(zip(row, map(type, row.values()), strict=True)))
             self.rows, self.size = self.rows + 1, self.size + size
@@ -50,14 +54,25 @@ class JsonLinesSource(Source):
                 row = json.loads(line)  # unlike orjson, it takes the NaN that Python writes
                 if not isinstance(row, dict):
                     raise ValueError(f"it is a {type(row).__name__}")
+                if any(
+                    folded(key) in self._wanted
+                    for key in row
+                    if isinstance(row[key], dict) and "0" in row[key]
+                ):
+                    raise ValueError("it holds whole columns")
                 if "\\ud" in line or "\\uD" in line:  # half of a surrogate pair is not text
                     json.dumps(row, ensure_ascii=False).encode()
             except (ValueError, RecursionError) as error:
                 raise InputError(
-                    f"line {number} of {self.name} is not one JSON object, as each line of a "
-                    f"JSON Lines file must be: {getattr(error, 'msg', error)}"
+                    f"cannot read line {number} of {self.name}: {error}; {_ONE_A_LINE}"
                 ) from None
-            yield row, len(line)
+            yield {self._spelling(key): value for key, value in row.items()}, len(line)
+
+    def _spelling(self, key: str) -> str:
+        """A column that is looked for is one column, however each line spells it."""
+        return (
+            self._spellings.setdefault(name, key) if (name := folded(key)) in self._wanted else key
+        )
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
         for rows in in_batches(self._rows()):

@@ -44,9 +44,15 @@ class Columns(NamedTuple):
         column = self.by_name[name]
         if isinstance(column, list):
             return column
-        if (kind := _in_microseconds(column.type)) != column.type:
-            column = column.cast(kind, safe=False)
-        return list(column.to_pylist(maps_as_pydicts="strict" if kind.num_fields else None))
+        try:
+            if (kind := _in_microseconds(column.type)) != column.type:
+                column = column.cast(kind, safe=False)
+            return list(column.to_pylist(maps_as_pydicts="strict" if kind.num_fields else None))
+        except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
+            raise ValueError(
+                f"the column {name!r} has a value that Python cannot hold ({error}); "
+                "mend it, or leave the column out"
+            ) from error
 
 
 def _in_microseconds(kind: pa.DataType) -> pa.DataType:
@@ -71,6 +77,7 @@ class Source:
     rows: int
     size: int  # about how many bytes its rows take
     own_id: str | None = None  # the column that identifies a row, where the caller names none
+    missing_hint = ""  # for the message that a column is missing
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
         raise NotImplementedError
@@ -80,7 +87,7 @@ class Source:
         for batch in self.batches(list(dict.fromkeys(filter(None, names)))):
             try:
                 columns = [batch.values(name) if name else [None] * batch.rows for name in names]
-            except (ValueError, OverflowError, KeyError) as error:
+            except ValueError as error:
                 raise InputError(f"cannot read {self.name}: {error}") from error
             yield from map(list, zip(*columns, strict=True))
 
@@ -95,7 +102,9 @@ class Source:
         if len(alike) > 1:
             raise InputError(f"{self.name} has two columns named {name!r}; rename one")
         if not alike:
-            shown = ", ".join(repr(other[:60]) for other in names[:40]) or "none"
+            if not names:
+                raise InputError(f"{self.name} is empty, so it has no {role} column {name!r}")
+            shown = ", ".join(repr(other[:60]) for other in names[:40]) + self.missing_hint
             raise InputError(
                 f"{self.name} has no {role} column {name!r}; its columns are {shown}{way_out}"
             )

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 
 from vecsel.errors import FormatError, NotFoundError, StorageError
 from vecsel.store import disk, tables
 from vecsel.store.beacon import BEACON, Beacon, Mark
-from vecsel.store.database import CATALOGUE, LOCK, Database, writer_lock
+from vecsel.store.database import CATALOGUE, Database
 from vecsel.store.files import Files, refuse_links
+from vecsel.store.lock import LOCK, writer_lock
 from vecsel.store.snapshot import Settings, Snapshot
 
 
@@ -21,7 +21,7 @@ def ensure_index(folder: Path, settings: Settings | None) -> None:
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if CATALOGUE not in names and any(name != LOCK and ".tmp" not in name for name in names):
         if BEACON in names:
-            raise FormatError(f"the index is damaged: {folder / CATALOGUE} is missing")
+            raise FormatError(f"{folder / CATALOGUE} is missing; restore the index from a copy")
         raise FormatError(
             f"{folder} is not a vecsel index: it holds other files and no {CATALOGUE}; "
             "to create an index, name a new or empty folder"
@@ -46,16 +46,6 @@ def ensure_index(folder: Path, settings: Settings | None) -> None:
             connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
             tables.create(connection, settings)
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
-
-
-@contextlib.contextmanager
-def _transaction(connection: sqlite3.Connection, begin: str) -> Iterator[sqlite3.Connection]:
-    """Whatever the block does not commit is rolled back."""
-    try:
-        connection.execute(begin)
-        yield connection
-    finally:
-        connection.rollback()
 
 
 class Catalogue:
@@ -87,22 +77,24 @@ class Catalogue:
 
     def _load(self, known: Snapshot) -> Snapshot:
         data_version = self.database.data_version()
-        with _transaction(self.database.reader, "BEGIN") as connection:
-            snapshot = tables.read(connection, known, self._files, self._path)
-        # SQLite takes a damaged log for one that ends there, and goes back in time without a word.
-        if self._mark is not None and self._mark.version > snapshot.version:
-            raise FormatError(
-                f"{self._path} or its -wal file is damaged or out of date: it ends at commit "
-                f"{snapshot.version}, but {self._mark.version} were made; restore the index from "
-                f"a copy, or remove {BEACON} to go on without the later ones"
-            )
+        with self.database.reader as connection:
+            connection.execute("BEGIN")
+            least = 0 if self._mark is None else self._mark.version
+            snapshot = tables.read(connection, known, self._files, self._path, least)
         self.database.mark_seen(data_version)
         return snapshot
 
     def check_identity(self) -> None:
         """A writer that went on in a folder that was swapped would harm the index now there."""
-        if not os.path.samestat(self._identity, self._path.stat()):
-            raise StorageError(f"{self._path} was replaced while it was open; open the index again")
+        if not self._path.exists() or not os.path.samestat(self._identity, self._path.stat()):
+            raise StorageError(
+                f"{self._path.parent} was moved or replaced while it was open; open the index again"
+            )
+
+    def checkpoint(self) -> None:
+        """Move the log into the file: if the log is lost, the file must list no removed segment."""
+        with self.database.mutex, contextlib.suppress(sqlite3.OperationalError):  # a full disk
+            self.database.writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def in_doubt(self) -> bool:
         """Tell whether a commit that failed or was killed may yet come back from SQLite's log."""
@@ -114,7 +106,8 @@ class Catalogue:
         settled = not self.in_doubt()
         self.beacon.write(Mark(old.version, settled=False))
         try:
-            with _transaction(self.database.writer, "BEGIN IMMEDIATE") as connection:
+            with self.database.writer as connection:
+                connection.execute("BEGIN IMMEDIATE")
                 tables.write(connection, old, new)
                 disk.commit(connection)
         except sqlite3.OperationalError as error:

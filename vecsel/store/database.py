@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vecsel.errors import CALLERS_OWN, FormatError, StorageError, VecselError
+from vecsel.store.lock import writer_lock
 
 CATALOGUE = "catalogue.sqlite"
-LOCK = "writer.lock"
 # Even a reader creates the log and its index, which fails in a read-only folder or on a full disk.
 _NO_SHARED_MEMORY = re.compile("SQLITE_(CANTOPEN|READONLY|FULL|IOERR_SHM)")
 
@@ -34,16 +34,9 @@ def storage_errors(path: Path | None) -> Iterator[None]:
         failed = isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR
         if failed or isinstance(error, OSError):
             raise StorageError(f"cannot read or write {path}: {error}") from error
-        raise FormatError(f"{CATALOGUE} in {path} is damaged or is not ours: {error}") from error
-
-
-@contextlib.contextmanager
-def writer_lock(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold the lock that writers take in turn. Without `wait`, raise TimeoutError if it is held."""
-    import filelock  # slow to import, and a reader never needs it
-
-    with filelock.FileLock(folder / LOCK).acquire(timeout=-1 if wait else 0, poll_interval=0.002):
-        yield
+        raise FormatError(
+            f"{CATALOGUE} in {path} is damaged ({error}); restore the index from a copy"
+        ) from error
 
 
 class Database:
@@ -104,15 +97,21 @@ class Database:
     def disconnect(self) -> None:
         """Close both connections. The next use opens them again."""
         with self.mutex, contextlib.ExitStack() as stack:
-            connections = [self._reader, self._writer]
+            connections, locked = [self._reader, self._writer], True
             if self._writer is not None:
                 # The last connection to close checkpoints, which must not race with a writer.
                 try:
                     stack.enter_context(writer_lock(self.folder, wait=False))
                 except OSError:
+                    locked = False
                     connections.reverse()  # the reader closes last, and it cannot checkpoint
             for connection in filter(None, connections):
                 connection.close()
+            if self._writer is not None and locked:
+                # A copy that is restored over a crashed index then overwrites that one's log.
+                with contextlib.suppress(OSError):
+                    if (self.folder / CATALOGUE).exists():
+                        (self.folder / f"{CATALOGUE}-wal").touch()
             self._reader = self._writer = self._data_version = None
 
 

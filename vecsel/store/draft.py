@@ -11,6 +11,7 @@ from vecsel.records import Integers
 from vecsel.store.arrays import expand_runs
 from vecsel.store.batch import Batch, batch_rows
 from vecsel.store.files import Files
+from vecsel.store.journal import Journal
 from vecsel.store.segment import Segment
 from vecsel.store.segment_writer import write_segment
 from vecsel.store.snapshot import Part, Settings, Snapshot
@@ -39,6 +40,13 @@ class Draft:
         self.base, self._files = base, files
         self.settings, self.parts, self._moments = base.settings, list(base.parts), base.moments
         self._damaged: set[int] = set()  # segments in which a removed document was damaged
+        self.folder = files.folder
+        self.journal: Journal | None = None
+
+    def forget_saved_work(self) -> None:
+        """Call this when nothing is left that a second attempt would have to do."""
+        if self.journal is not None:
+            self.journal.finish()
 
     def append(self, batches: Iterable[Batch]) -> int:
         """Add documents, whose ids must differ, and return how many they replace."""

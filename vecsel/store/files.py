@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -130,13 +130,12 @@ class Files:
                 return cache if cache.intact() else None
         return None
 
-    def sweep(self, keep: Collection[int]) -> None:
-        """Remove what no commit lists. Only the holder of the writer lock may call this."""
-        for path in self.folder.iterdir() if self.folder else ():
-            match = _OWN_FILE.fullmatch(path.name)
-            if (match and int(match[1], 16) not in keep) or disk.TEMPORARY.fullmatch(path.name):
-                with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped
-                    disk.remove(path)
+    def leftovers(self, keep: Collection[int]) -> Iterator[Path]:
+        """Yield what no commit lists, which only the holder of the writer lock may remove."""
+        for name in os.listdir(self.folder) if self.folder else ():
+            match = _OWN_FILE.fullmatch(name)
+            if (match and int(match[1], 16) not in keep) or disk.TEMPORARY.fullmatch(name):
+                yield Path(self.folder or "", name)
 
     def size(self) -> int:
         total = 0

@@ -30,6 +30,7 @@ class Journal:
         self._keys, from_end = np.unique(self._old["key"][::-1], return_index=True)
         self._places = count - 1 - from_end
         self._used = np.zeros(len(self._keys), bool)
+        self.reused = 0
 
     @staticmethod
     def _sums(records: np.ndarray) -> Integers:
@@ -45,6 +46,7 @@ class Journal:
             records = np.array(self._old[self._places[places]])
             missing = (records["key"] != keys) | (records["sum"] != self._sums(records))
             self._used[places[~missing]] = True
+            self.reused += int(np.count_nonzero(~missing))
         if missing.any():
             new = records[missing]
             new["key"] = keys[missing]

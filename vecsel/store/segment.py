@@ -201,9 +201,10 @@ class Segment:
         ids = other.ids(other.file.arrays["id_documents"][likely])
         return np.array([found[0] for found in map(self.find, ids) if found], np.int64)
 
-    def batch(self, documents: Integers) -> Batch:
+    def batch(self, documents: Integers, *, unchecked: bool = False) -> Batch:
         """Return copies of these documents, checked: no new checksum may vouch for old damage."""
-        self.check_documents(documents)
+        if not unchecked:
+            self.check_documents(documents)
         table, counts = self.file.arrays["documents"], self.counts[documents]
         rows = expand_runs(self.first_rows[documents], counts)
         passages: NDArray[Any] = self.file.arrays["passages"][rows]

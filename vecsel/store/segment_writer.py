@@ -1,8 +1,9 @@
 """Writes a stream of batches as one segment, holding one batch in memory at a time."""
 
+import io
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -23,8 +24,10 @@ _SPOOLED = ("spreads", "passages", "documents", "record_offsets", "ids", "text",
 class _Columns:
     """Everything but the vectors, set aside until the vectors have been written."""
 
-    def __init__(self, spools: dict[str, IO[bytes]]) -> None:
-        self.spools = spools
+    def __init__(self, new_file: Callable[[], IO[bytes]]) -> None:
+        # Not SpooledTemporaryFile: its finaliser swallows a Ctrl-C.
+        self.spools: dict[str, IO[bytes]] = {name: io.BytesIO() for name in _SPOOLED}
+        self._new_file = new_file
         self.hashes: list[Any] = []
         self.rows = self.documents = self.records = 0
         self._put("documents", np.zeros(3))
@@ -58,6 +61,10 @@ class _Columns:
         passages[:, 5] = np.repeat(self.documents + np.arange(len(counts)), counts)
         self._put("passages", passages)
 
+        for name, spool in self.spools.items():
+            if isinstance(spool, io.BytesIO) and spool.tell() > _SPOOL_BYTES:
+                self.spools[name] = self._new_file()
+                self.spools[name].write(spool.getvalue())
         self.hashes.append(hash_ids(batch.ids))
         self.rows += len(passages)
         self.documents += len(counts)
@@ -74,10 +81,9 @@ def write_segment(
 ) -> None:
     """Write at least one batch. No id may occur twice."""
     with ExitStack() as stack:
-        spool = partial(
-            tempfile.SpooledTemporaryFile, _SPOOL_BYTES, dir=spool_folder, suffix=".tmp"
+        columns = _Columns(
+            lambda: stack.enter_context(tempfile.TemporaryFile(dir=spool_folder, suffix=".tmp"))
         )
-        columns = _Columns({name: stack.enter_context(spool()) for name in _SPOOLED})
         writer.stream("vectors", "<f4", (dimension,), map(columns.add, batches))
         for name in _SPOOLED:
             dtype, shape = LAYOUT[name]

@@ -6,16 +6,20 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from vecsel.errors import InputError, ReadOnlyError
 from vecsel.store import disk
 from vecsel.store.catalogue import Catalogue, ensure_index
-from vecsel.store.database import storage_errors, writer_lock
+from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
 from vecsel.store.files import Files
 from vecsel.store.journal import JOURNAL
+from vecsel.store.lock import writer_lock
 from vecsel.store.segment import damage_error
 from vecsel.store.snapshot import Settings, Snapshot
+
+_Result = TypeVar("_Result")
 
 
 class Store:
@@ -58,31 +62,44 @@ class Store:
             raise InputError("cannot write to or close an index from inside one of its own writes")
         return self._turns.setdefault(os.getpid(), threading.Lock())
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Wait for other writers, and keep them out for the block."""
+    def _lock(self) -> contextlib.AbstractContextManager[object]:
+        if self._catalogue is None:
+            return contextlib.nullcontext()
+        with storage_errors(self.folder):
+            self._catalogue.check_identity()
+            return writer_lock(self._catalogue.database.folder)
+
+    def write(self, work: Callable[[], _Result]) -> _Result:
+        """Wait for other writers, and keep them out while `work` runs.
+
+        This is no generator for a `with`, since Ctrl-C can leave one suspended, holding its locks.
+        """
         if self.readonly:
             raise ReadOnlyError("this index was opened with readonly=True")
-        with self._turn(), contextlib.ExitStack() as stack:
+        self.snapshot()  # a closed index takes no lock
+        with self._turn(), self._lock():
             self.snapshot()
-            if (catalogue := self._catalogue) is not None:
-                with storage_errors(self.folder):
-                    catalogue.check_identity()
-                    stack.enter_context(writer_lock(catalogue.database.folder))
-                self._refresh(catalogue)
-            self._writer = (os.getpid(), threading.get_ident())
             try:
-                yield
+                self._writer = (os.getpid(), threading.get_ident())
+                return work()
             finally:
                 self._writer = None
-                # Ask the catalogue what to keep: an interrupted commit may still have landed.
-                with contextlib.suppress(OSError):
-                    if catalogue is not None and not catalogue.in_doubt():
-                        self.files.sweep({part.segment.name for part in self.snapshot().parts})
+                with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped
+                    self._sweep()
+
+    def _sweep(self) -> None:
+        if self._catalogue is None or self._catalogue.in_doubt():
+            return
+        # Ask the catalogue what to keep: an interrupted commit may still have landed.
+        keep = {part.segment.name for part in self.snapshot().parts}
+        if leftovers := list(self.files.leftovers(keep)):
+            self._catalogue.checkpoint()
+        for path in leftovers:
+            disk.remove(path)
 
     @contextlib.contextmanager
     def committing(self) -> Iterator[Draft]:
-        """Inside `writing`, yield a draft, and commit it durably if the block succeeds."""
+        """Inside `write`, yield a draft, and commit it durably if the block succeeds."""
         with storage_errors(self.folder):
             draft = Draft(self.snapshot(), self.files)
             yield draft
@@ -105,13 +122,13 @@ class Store:
     def merge_due(
         self, choose: Callable[[Draft], tuple[int, int] | None] = Draft.due_merge
     ) -> None:
-        """Inside `writing`, merge whatever has grown enough, or has too many dead rows."""
+        """Inside `write`, merge whatever has grown enough, or has too many dead rows."""
         while due := choose(Draft(self.snapshot(), self.files)):
             with self.committing() as draft:
                 draft.merge(*due)
 
     def purge(self) -> None:
-        """Inside `writing`, merge everything and leave no trace of what was deleted."""
+        """Inside `write`, merge everything and leave no trace of what was deleted."""
         self.merge_due(Draft.any_merge)
         if self._catalogue is not None:
             if self._catalogue.in_doubt():
@@ -124,7 +141,8 @@ class Store:
     def verify(self) -> Snapshot:
         """Read the last commit afresh from the disk, and raise if a byte of it has changed."""
         snapshot = self.snapshot()
-        if self.folder is not None:
+        if self._catalogue is not None:
+            self._catalogue.check_identity()
             with (
                 contextlib.closing(Store(self.folder, snapshot.settings, readonly=True)) as fresh,
                 storage_errors(self.folder),

@@ -11,6 +11,7 @@ import orjson
 from xxhash import xxh3_64_digest
 
 from vecsel.errors import FormatError
+from vecsel.store.beacon import BEACON
 from vecsel.store.files import Files
 from vecsel.store.snapshot import NETVLAD, ModelRecord, Part, Settings, Snapshot
 from vecsel.weights import Moments
@@ -109,8 +110,14 @@ def _open_part(connection: sqlite3.Connection, files: Files, name: int, checksum
     return Part(segment)
 
 
-def _read(connection: sqlite3.Connection, known: Snapshot, files: Files) -> Snapshot:
+def _read(connection: sqlite3.Connection, known: Snapshot, files: Files, least: int) -> Snapshot:
     version, segments, moments = _only_row(connection, "state")
+    # SQLite takes a damaged log for one that ends there, and goes back in time without a word.
+    if version < least:
+        raise ValueError(
+            f"it, with its -wal file, ends at commit {version}, but {least} were made "
+            f"(remove {BEACON} to go on without the later ones)"
+        )
     if version == known.version:
         return known
     loaded, parts = {part.segment.name: part for part in known.parts}, []
@@ -133,13 +140,15 @@ def _read(connection: sqlite3.Connection, known: Snapshot, files: Files) -> Snap
     return snapshot
 
 
-def read(connection: sqlite3.Connection, known: Snapshot, files: Files, path: Path) -> Snapshot:
-    """Return the last commit, reading only what `known` lacks. `path` is the catalogue's."""
+def read(
+    connection: sqlite3.Connection, known: Snapshot, files: Files, path: Path, least: int
+) -> Snapshot:
+    """Return the last commit, which is `least` or later, reading only what `known` lacks."""
     try:
         _check_format(connection, path)
-        return _read(connection, known, files)
+        return _read(connection, known, files, least)
     except FileNotFoundError as error:
-        raise FormatError(f"the index is damaged: {error.filename} is missing") from error
+        raise FormatError(f"{error.filename} is missing; restore the index from a copy") from error
     except FormatError:
         raise
     except (ValueError, TypeError, LookupError, OverflowError, struct.error) as error:

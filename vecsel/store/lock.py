@@ -1,0 +1,57 @@
+"""The lock that writers take in turn.
+
+Closing a file lets go of it, in one step. A lock library's release is Python code, which Ctrl-C
+can stop half way, leaving every other writer waiting.
+"""
+
+import os
+import sys
+import threading
+import time
+import weakref
+from pathlib import Path
+from typing import IO
+
+LOCK = "writer.lock"
+
+_held: "weakref.WeakSet[IO[bytes]]" = weakref.WeakSet()
+_opening = threading.RLock()
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(file: IO[bytes], wait: bool) -> None:
+        while True:
+            try:
+                return msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            except PermissionError:
+                if not wait:
+                    raise
+                time.sleep(0.002)
+else:
+    import fcntl
+
+    def _lock(file: IO[bytes], wait: bool) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+    def _in_child() -> None:
+        for file in list(_held):  # a child's copy would keep the parent's lock held
+            file.close()
+        _opening.release()
+
+    os.register_at_fork(
+        before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_in_child
+    )
+
+
+def writer_lock(folder: Path, *, wait: bool = True) -> IO[bytes]:
+    """Return the locked file, for a `with`. Without `wait`, raise OSError if the lock is held."""
+    with _opening:
+        file = (folder / LOCK).open("wb", buffering=0)
+        _held.add(file)
+    try:
+        _lock(file, wait)
+    except BaseException:
+        file.close()
+        raise
+    return file

@@ -100,10 +100,14 @@ def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half(
         run = writes(state, seed)
         for write in itertools.islice(run, reports.count("done")):
             state = ledger.after(state, *write)
-        found = ledger.reopened(path)
-        assert found in (state, ledger.after(state, *next(run)))
+        landed, found = ledger.after(state, *next(run)), ledger.reopened(path)
+        assert found in (state, landed)
         assert set(reader) == set(found)
-        state = found
+        # A commit that was killed during its sync shows only once the log is read afresh.
+        reader.close()
+        reader = vecsel.Index(path, readonly=True)
+        state = ledger.read(reader)
+        assert state in (found, landed)
         hit.update([f"kills in {phase_at_death(reports)}", "kills"])
     with vecsel.Index(path) as index:
         index.add(ledger.document("last", 0))

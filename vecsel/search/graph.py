@@ -120,5 +120,9 @@ def parse_graph(file: ArrayFile, segment: Segment) -> CalibratedGraph | None:
         nodes.view(np.uint32).max(initial=0) >= segment.rows for nodes in graph
     ):
         return None
+    values = (arrays[name] for name in ("scales", "center", "steps", "zeros", "weights"))
+    misses = arrays["curves"][:, 0]
+    if not all(np.isfinite(array).all() for array in (*values, misses)) or misses.min() <= 0:
+        return None
     codes = Codes(*(arrays[name] for name in Codes._fields))
     return CalibratedGraph(graph, codes, arrays["weights"], arrays["curves"])

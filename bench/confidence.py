@@ -14,6 +14,8 @@ from bench.harness import SEED, Row, report
 from bench.labelled import LabelledSet, sets_parser
 from vecsel.answers import ask
 from vecsel.answers.confidence import UNCERTAIN, Signs
+from vecsel.answers.evidence import ask_request, gather
+from vecsel.search.modes import Queries
 from vecsel.text.encoder import Encoder
 from vecsel.text.reranker import DEFAULT_RERANKERS, Reranker
 
@@ -54,10 +56,12 @@ def _shortlists(labelled: LabelledSet, count: int) -> Iterator[tuple[Row, ask.Sh
             if way == "alone":
                 asked.add(index.get(question["doc_id"]))
             searcher, text = asked._current(), question["text"]
-            request = ask.ask_request(searcher.snapshot, scope["where"])
+            request = ask_request(searcher.snapshot, scope["where"])
             location = scope["document"] and searcher.snapshot.locate(scope["document"])
             vector = encoder.encode_queries([text])
-            yield question, ask.Shortlist(searcher, request, location, text, vector)
+            evidence = gather(searcher, request, location, Queries([text], vector))
+            if evidence.hits:
+                yield question, ask.Shortlist(text, "en", evidence)
 
 
 def _logistic(examples: list[tuple[Signs, bool]]) -> tuple[float, ...]:
@@ -80,7 +84,6 @@ def _fit(sets: list[LabelledSet], count: int) -> None:
         (question, shortlist)
         for labelled in sets
         for question, shortlist in _shortlists(labelled, count)
-        if shortlist.hits
     ]
 
     def examples() -> list[tuple[Signs, bool]]:

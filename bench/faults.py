@@ -22,7 +22,7 @@ class _Figures:
 def main() -> int:
     folder, figures = Path(__file__).parent.parent / "tests", _Figures()
     files = [str(folder / f"test_{name}.py") for name in sys.argv[1:] or _TESTS]
-    status = pytest.main([*files, "--long", "-q"], [figures])
+    status = pytest.main([*files, "--long", "-q", "--numprocesses=0"], [figures])
     report("faults", {"passed": status == 0}, faults=figures.rows)
     return status
 

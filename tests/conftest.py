@@ -1,6 +1,7 @@
 import collections
 import json
 import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,15 @@ import pytest
 
 import vecsel
 from vecsel.cli.main import main
+from vecsel.devices import pick_device
 from vecsel.search import calibration, routes
 
+os.environ |= {
+    "HAYSTACK_TELEMETRY_ENABLED": "false",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 HOTELS = Path(__file__).parent.parent / "indexes" / "hotels" / "policies.parquet"
 
 
@@ -29,7 +37,10 @@ def rounds(request):
 
 
 class Route:
-    """Lowers the thresholds so that a small index takes one route, and counts the calls."""
+    """Lowers the thresholds so that a small index takes one route, and counts the calls.
+
+    The route "gpu" runs on a GPU if there is one, and otherwise on torch's CPU tensors.
+    """
 
     def __init__(self, name, monkeypatch):
         self.name, self.calls = name, collections.Counter()
@@ -39,7 +50,17 @@ class Route:
             monkeypatch.setattr(routes, "GRAPH_ROWS", 2000)
             monkeypatch.setattr(routes, "ROWS_PER_ESTIMATE", 1)
             monkeypatch.setattr(calibration, "ROWS_PER_ESTIMATE", 1)
-        for route, function in {"exact": "search_exactly", "scan": "scan", "graph": "walk"}.items():
+        if name == "gpu":
+            self.recall, self.device = 1.0, "cuda" if pick_device("auto") == "cuda" else "cpu"
+            monkeypatch.setattr(routes, "GPU_ROWS", 0)
+            monkeypatch.setattr(routes, "search_device", lambda device: self.device)
+        functions = {
+            "exact": "search_exactly",
+            "scan": "scan",
+            "graph": "walk",
+            "gpu": "search_lists",
+        }
+        for route, function in functions.items():
             monkeypatch.setattr(routes, function, self._counted(route, getattr(routes, function)))
 
     def _counted(self, route, function):
@@ -50,7 +71,7 @@ class Route:
         return call
 
 
-@pytest.fixture(params=["exact", "scan", "graph"])
+@pytest.fixture(params=["exact", "scan", "graph", "gpu"])
 def route(request, monkeypatch):
     route = Route(request.param, monkeypatch)
     yield route
@@ -90,7 +111,7 @@ def run_python(code, *arguments, under=(), **options):
     """Run code in a fresh process, and return what it prints."""
     command = [*under, sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
     return done.stdout
 
 

@@ -19,12 +19,15 @@ PAGES = [
     "docs/files.md",
     "docs/storage.md",
     "docs/text.md",
+    "docs/langchain.md",
+    "docs/haystack.md",
+    "docs/llamaindex.md",
+    "docs/gpu.md",
     "docs/cli.md",
 ]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
+def run_examples(page, tmp_path, monkeypatch):
     shutil.copytree(
         ROOT / "indexes", tmp_path / "indexes", ignore=shutil.ignore_patterns("*.vecsel")
     )
@@ -37,5 +40,10 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(code, names)
         for command in re.findall(r"^vecsel (.*?)(?: &&)?$", code, re.MULTILINE):
             assert main(shlex.split(command)) == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    run_examples(page, tmp_path, monkeypatch)
     if page == "README.md":
         assert "chargers for electric cars" in capsys.readouterr().out

@@ -7,12 +7,16 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from vecsel.classify.saving import holds_model, load_state
+from vecsel.devices import check_device
 from vecsel.errors import FormatError, InputTypeError, ModelError
+from vecsel.records import Floats
 from vecsel.store.draft import Draft
 from vecsel.store.snapshot import NETVLAD, ModelRecord, Settings
 from vecsel.text.encoder import Encoder
-from vecsel.text.names import DEFAULT_MODEL, check_device, model_name
+from vecsel.text.names import DEFAULT_MODEL, model_name
 from vecsel.text.reference import agree
 from vecsel.text.reranker import DEFAULT_RERANKERS, Rerankers
 
@@ -47,6 +51,12 @@ def _same_name(first: str, second: str) -> bool:
 
 def _same_model(first: ModelRecord, second: ModelRecord) -> bool:
     return agree(first.fingerprint, second.fingerprint, 0.999)
+
+
+def _with_default(settings: Settings) -> Settings:
+    """A new index that is to encode text gets the default model."""
+    is_new = settings.model is None and settings.dimension is None
+    return dataclasses.replace(settings, model=DEFAULT_MODEL) if is_new else settings
 
 
 class ModelBinding:
@@ -175,10 +185,15 @@ class ModelBinding:
         self._checked = settings
         return encoder
 
+    def encode(self, settings: Settings, texts: list[str], *, queries: bool) -> Floats:
+        encoder = self.for_reading(_with_default(settings))
+        if not texts:
+            return np.empty((0, encoder.dimension), np.float32)
+        return encoder.encode_queries(texts) if queries else encoder.encode_passages(texts)
+
     def for_writing(self, draft: Draft) -> Encoder:
         """Return the encoder, and record it in the draft."""
-        if draft.settings.model is None and draft.settings.dimension is None:
-            draft.settings = dataclasses.replace(draft.settings, model=DEFAULT_MODEL)
+        draft.settings = _with_default(draft.settings)
         encoder = self.for_reading(draft.settings)
         if draft.settings.model_record is None:
             draft.settings = dataclasses.replace(draft.settings, model_record=encoder.record)

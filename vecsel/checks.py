@@ -24,6 +24,16 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
         raise InputError(f"got {name}={value!r}, expected one of {', '.join(map(repr, choices))}")
 
 
+def check_whole(name: str, value: Any, least: int, most: int) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not least <= int(value) <= most
+    ):
+        raise InputError(f"got {name}={value!r}, expected a whole number from {least} to {most:,}")
+    return int(value)
+
+
 def check_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputTypeError(f"got the path {path!r}, expected a non-empty string or a Path")

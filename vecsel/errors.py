@@ -43,6 +43,10 @@ class ReadOnlyError(StorageError, PermissionError):
     """A write was asked of an index that was opened read-only."""
 
 
+class ShardError(VecselError, ConnectionError):
+    """A shard's actor or a worker failed. No partial result is returned, or published."""
+
+
 class FormatError(StorageError, ValueError):
     """A folder is not an index, is damaged, or was written by a newer release.
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vecsel import upkeep
-from vecsel.answers.ask import Shortlist, answer, ask_request
 from vecsel.answers.evaluate import Evaluation, evaluate
 from vecsel.answers.explain import Explanation, explain
 from vecsel.binding import ModelBinding
@@ -21,54 +20,41 @@ from vecsel.errors import InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler
 from vecsel.ingest.documents import document_entries, stored_document
 from vecsel.progress import progress_bar
-from vecsel.queries import read_queries
+from vecsel.queries import listed, read_queries
 from vecsel.records import (
-    Answer,
+    SPLITS,
     Document,
     Floats,
-    Hit,
     Id,
     IngestCounts,
-    Mode,
     Split,
     Weighting,
     Where,
 )
-from vecsel.search.modes import find
+from vecsel.search.filters import parse_filter
 from vecsel.search.request import DEFAULT_RECALL, check_request
-from vecsel.search.results import Results
 from vecsel.search.searcher import Searcher
+from vecsel.searchable import LocalView, Searchable
 from vecsel.store.catalogue import ensure_index
 from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
-from vecsel.store.snapshot import Location, Settings, Snapshot
+from vecsel.store.snapshot import Settings
 from vecsel.store.store import Store
+from vecsel.text.reference import Task
+from vecsel.to_faiss import flat_index
 
 if TYPE_CHECKING:
     from vecsel.classify.encoder import NetVLADEncoder
 
-_SPLITS = get_args(Split)
 _Result = TypeVar("_Result")
 
 
-def _scope(snapshot: Snapshot, document: Id | None) -> Location | None:
-    return None if document is None else snapshot.locate(check_id(document))
-
-
-def _listed(values: Any) -> list[Any]:
-    return (
-        list(values)
-        if isinstance(values, Iterable) and not isinstance(values, str | bytes)
-        else [values]
-    )
-
-
-class Index:
+class Index(Searchable):
     """Passages of documents, searched by a variance-weighted inner product.
 
     `path` is a folder, opened or created; without one the index lives in memory. `model` is a
     sentence-transformers name or folder, or a fitted `NetVLADEncoder`. It and `language` are
-    stored, and need not be repeated. `device` is where text is encoded. Threads may share an
+    stored, and need not be repeated. `device` is where to encode and search. Threads may share an
     index, and processes a folder.
     """
 
@@ -151,8 +137,13 @@ class Index:
     def _current(self) -> Searcher:
         snapshot, searcher = self._store.snapshot(), self._searcher
         if searcher is None or searcher.snapshot is not snapshot:
-            searcher = self._searcher = Searcher(snapshot, self._store.files, searcher)
+            searcher = self._searcher = Searcher(
+                snapshot, self._store.files, self._model.device, searcher
+            )
         return searcher
+
+    def _view(self) -> LocalView:
+        return LocalView(self._current())
 
     def _write(self, change: Callable[[Draft], _Result]) -> _Result:
         """Commit a change, then merge and build whatever that has made due."""
@@ -169,7 +160,7 @@ class Index:
     def _assembler(self, draft: Draft, split: Split | None) -> Assembler:
         if split is None:
             split = "none" if draft.settings.whole_documents else "sentence"
-        check_choice("split", split, _SPLITS)
+        check_choice("split", split, SPLITS)
         return Assembler(lambda: self._model.for_writing(draft), draft, split)
 
     def add(
@@ -213,7 +204,6 @@ class Index:
         """
         from vecsel.ingest.tables import Ingest  # imports Arrow, which a search does not need
 
-        started = time.perf_counter()
         ingest = Ingest(
             source, id=id, text=text, vector=vector, metadata=metadata, encoding=encoding
         )
@@ -223,106 +213,27 @@ class Index:
                 if draft.settings.dimension is None and self._language is None:
                     draft.settings = dataclasses.replace(draft.settings, language=exported.language)
                 draft.settings = self._model.join_export(draft.settings, exported)
-            return ingest.run(draft, self._assembler(draft, split), started)
+            return ingest.run(draft, self._assembler(draft, split))
 
         counts = self._write(change)
-        rest = time.perf_counter() - started - counts.seconds
+        rest = time.perf_counter() - ingest.started - counts.seconds
         return dataclasses.replace(counts, maintenance_seconds=rest)
 
-    def delete(self, ids: Id | Iterable[Id]) -> int:
-        """Delete documents, all or none, and return how many. An unknown id is an error."""
-        wanted = dict.fromkeys(map(check_id, _listed(ids)))
-        self._write(lambda draft: draft.delete(wanted))
-        return len(wanted)
+    def delete(self, ids: Id | Iterable[Id], *, missing_ok: bool = False) -> int:
+        """Delete documents, all or none, and return how many. An unknown id is an error, unless
+        `missing_ok`.
+        """
+        wanted = dict.fromkeys(map(check_id, listed(ids)))
+        return self._write(lambda draft: draft.delete(wanted, missing_ok=missing_ok))
 
     def optimize(self) -> None:
         """Merge all segments, rebuild graphs if need be, and purge deleted text from the files."""
 
         def work() -> None:
             self._store.purge()
-            upkeep.build_caches(self._store, self._current())
+            upkeep.build_caches(self._store, self._current(), for_cpus=True)
 
         self._store.write(work)
-
-    def search(
-        self,
-        query: str | ArrayLike,
-        k: int = 10,
-        *,
-        document: Id | None = None,
-        where: Where | None = None,
-        weighting: Weighting = None,
-        mode: Mode | None = None,
-        distinct: bool = False,
-        recall: float = DEFAULT_RECALL,
-    ) -> list[Hit]:
-        """Return the k best passages for a text or a vector; fewer only when fewer are in scope.
-
-        `document` and `where` narrow the scope. `weighting` is "global", "local", "none" or d
-        weights. `mode` is "hybrid" for a text unless it is "dense" or "keyword", which returns only
-        passages that match. `distinct` gives each document's best passage only. `recall` is the
-        mean share of the true top k that must be found, and 1.0 is exact.
-        """
-        searcher = self._current()
-        snapshot = searcher.snapshot
-        request = check_request(snapshot, k, where, weighting, mode, distinct, recall)
-        location = _scope(snapshot, document)
-        queries = read_queries(query, snapshot.settings, request, self._model, many=False)
-        scores, rows = find(searcher, queries, request, location)
-        return searcher.row_map.hits(rows[0], scores.tolist()[0])
-
-    def search_many(
-        self,
-        queries: Iterable[str] | ArrayLike,
-        k: int = 10,
-        *,
-        document: Id | Iterable[Id] | None = None,
-        where: Where | None = None,
-        weighting: Weighting = None,
-        mode: Mode | None = None,
-        distinct: bool = False,
-        recall: float = DEFAULT_RECALL,
-    ) -> Results:
-        """Do as `search` for many queries, on all cores. `document` may be one id a query."""
-        searcher = self._current()
-        snapshot = searcher.snapshot
-        request = check_request(snapshot, k, where, weighting, mode, distinct, recall)
-        ids = [] if document is None else _listed(document)
-        locations = [snapshot.locate(check_id(id)) for id in ids]
-        checked = read_queries(queries, snapshot.settings, request, self._model, many=True)
-        if document is None or (ids and ids[0] is document):
-            found = find(searcher, checked, request, locations[0] if ids else None)
-        elif len(ids) == len(checked.vectors):
-            found = find(searcher, checked, request, locations)
-        else:
-            raise InputError(
-                f"got {len(ids)} documents for {len(checked.vectors)} queries; "
-                "give one id, or one a query"
-            )
-        return Results(searcher.row_map, *found)
-
-    def ask(
-        self,
-        question: str,
-        *,
-        document: Id | None = None,
-        where: Where | None = None,
-        reranker: str | os.PathLike[str] | None = "auto",
-    ) -> Answer | None:
-        """Return the best passage for a question, with a confidence; None if the scope is empty.
-
-        `reranker` is a cross-encoder's name or folder, None, or "auto" for the language's own.
-        """
-        searcher = self._current()
-        snapshot, settings = searcher.snapshot, searcher.snapshot.settings
-        request = ask_request(snapshot, where)
-        location = _scope(snapshot, document)
-        check_text(question, "the question")
-        _, vector = read_queries(question, settings, request, self._model, many=False)
-        shortlist = Shortlist(searcher, request, location, question, vector)
-        if not shortlist.hits:
-            return None
-        return answer(shortlist, self._model.rerankers(reranker, settings.language))
 
     def explain(
         self,
@@ -336,8 +247,8 @@ class Index:
         searcher = self._current()
         snapshot = searcher.snapshot
         request = check_request(snapshot, k, where, None, "dense", False, DEFAULT_RECALL)
-        location = _scope(snapshot, document)
-        texts, vector = read_queries(query, snapshot.settings, request, self._model, many=False)
+        location = None if document is None else snapshot.locate(check_id(document))
+        texts, vector, _ = read_queries(query, snapshot.settings, request, self._model, many=False)
         return explain(searcher, request, location, texts[0] if texts else None, vector)
 
     def evaluate(
@@ -382,6 +293,32 @@ class Index:
         location = snapshot.locate(check_id(id))
         segment = snapshot.parts[location.part].segment
         return stored_document(segment.batch(np.array([location.document]), unchecked=unchecked))
+
+    def ids(self, where: Where | None = None) -> list[str]:
+        """Return the ids of the documents that have a matching passage, oldest first."""
+        return self._current().ids(parse_filter(where))
+
+    def passage_ids(self, where: Where | None = None) -> list[tuple[str, int]]:
+        """Return the document id and the number of each matching passage."""
+        return self._current().passage_ids(parse_filter(where))
+
+    def count_passages(self, id: Id) -> int:
+        """Count a document's passages. An unknown id has none."""
+        location = self._store.snapshot().find(check_id(id))
+        return 0 if location is None else location.stop - location.start
+
+    def encode(self, texts: Iterable[str], *, kind: Task = "query") -> Floats:
+        """Return the model's vector for each text, as a "query" or as a "passage"."""
+        check_choice("kind", kind, get_args(Task))
+        checked = [check_text(text, f"text {place}") for place, text in enumerate(listed(texts))]
+        settings = self._store.snapshot().settings
+        return self._model.encode(settings, checked, queries=kind == "query")
+
+    def to_faiss(self, weighting: Weighting = None) -> tuple[Any, list[tuple[str, int]]]:
+        """Return a flat FAISS index with the weights folded in, and its rows' `passage_ids`."""
+        searcher = self._current()
+        request = check_request(searcher.snapshot, 1, None, weighting, "dense", False, 1.0)
+        return flat_index(searcher, request.weighting), searcher.passage_ids(None)
 
     def weights(self, document: Id | None = None) -> Floats:
         """Return the global weights, or one document's own."""

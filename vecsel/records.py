@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,7 @@ Mode = Literal["dense", "keyword", "hybrid"]
 Weighting = Literal["global", "local", "none"] | ArrayLike | None
 Where = Mapping[str, Any]
 
+SPLITS = get_args(Split)
 WEIGHTINGS = ("none", "local", "global")
 
 

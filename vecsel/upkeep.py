@@ -24,13 +24,16 @@ def maintain(store: Store, current: Callable[[], Searcher]) -> None:
         _log.warning("the write is stored, but the upkeep after it failed: %s", error)
 
 
-def build_caches(store: Store, searcher: Searcher) -> None:
-    """Build each graph and file of postings that is missing or damaged. Needs the writer lock."""
+def build_caches(store: Store, searcher: Searcher, *, for_cpus: bool = False) -> None:
+    """Build each graph and file of postings that is missing or damaged. Needs the writer lock.
+
+    A segment that is searched on a GPU gets a graph only `for_cpus`.
+    """
     with storage_errors(store.folder):
         for router in searcher.routers:
             if router.lexicon.needs_file:
                 router.lexicon.store()
-            if router.needs_graph:
+            if (for_cpus or router.resident is None) and router.needs_graph:
                 router.build_graph(searcher.snapshot.moments)
 
 
@@ -45,11 +48,13 @@ def _bad_caches(store: Store, searcher: Searcher) -> tuple[str, ...]:
 def verify(store: Store) -> dict[str, Any]:
     """Raise if stored data is damaged. Rebuild the caches that are, if the folder allows it."""
     snapshot = run_with_clock("verifying", store.verify)
-    fresh = Searcher(snapshot, store.files, None)
+    fresh = Searcher(snapshot, store.files, "cpu")
     bad = left = _bad_caches(store, fresh)
     if bad and not store.readonly:
         try:
-            store.write(lambda: build_caches(store, Searcher(store.snapshot(), store.files, fresh)))
+            store.write(
+                lambda: build_caches(store, Searcher(store.snapshot(), store.files, "cpu", fresh))
+            )
             left = ()
         except StorageError:
             left = _bad_caches(store, fresh)

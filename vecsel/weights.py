@@ -99,3 +99,8 @@ def weigh_locally(vector: Floats, spread: Floats, variance: Doubles, out: Floats
     gain = variance_total / variance_top / (total + PRIOR_PASSAGES * variance_total)
     for j in range(len(out)):
         out[j] = vector[j] * (spread[j] + PRIOR_PASSAGES * variance[j]) * gain
+
+
+def local_drift(old: Doubles, new: Doubles) -> float:
+    """Return about the largest share by which a change of variance moves such a weight."""
+    return 3 * float(np.max(np.abs(new - old) / (old + 1e-3 * old.mean())))

@@ -1,21 +1,17 @@
 """`ask`: a hybrid search, cross-encoders if the call is close, and a confidence."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from vecsel.answers.confidence import REFEREED, RERANKED, SEARCHED, UNCERTAIN, Signs, confidence
+from vecsel.answers.evidence import Evidence
 from vecsel.answers.verdict import bonuses
-from vecsel.records import WEIGHTINGS, Answer, Floats, Hit, Where
-from vecsel.search.request import DEFAULT_RECALL, Request, check_request
-from vecsel.search.searcher import Searcher
-from vecsel.search.text_query import TextQuery
-from vecsel.store.snapshot import Location, Snapshot
+from vecsel.records import Answer, Hit
 from vecsel.text.reranker import Reranker, Rerankers
-from vecsel.text.split import paragraph_around
 from vecsel.text.terms import analyzer_for
 
-_CANDIDATES = 10
 _ALTERNATIVES = 4
 _CLOSE = 0.4  # the call is close if another passage is within this of the best hybrid score
 _RIVAL = 0.5  # those within this are then read
@@ -24,48 +20,20 @@ _SETTLED = 0.8  # under this confidence after reranking, the referee reads the f
 _FINALISTS = 4
 _TIE = 2.0  # a finalist is within this of the best
 _RULING_WEIGHT = 0.3
-_CONTEXT_BYTES = 20_000
-
-
-def ask_request(snapshot: Snapshot, where: Where | None) -> Request:
-    return check_request(snapshot, _CANDIDATES, where, None, "hybrid", False, DEFAULT_RECALL)
 
 
 class Shortlist:
-    """A question's best passages. `hits` stay in the order of the hybrid search."""
+    """A question's best passages, at least one. `hits` stay in the order of the hybrid search."""
 
-    def __init__(
-        self,
-        searcher: Searcher,
-        request: Request,
-        location: Location | None,
-        question: str,
-        vector: Floats,
-    ) -> None:
-        self._searcher, self._question = searcher, question
-        self._analyzer = analyzer_for(searcher.snapshot.settings.language)
-        query = TextQuery(searcher, request, location, question, vector)
-        scores, rows = query.best()
-        self._rows = rows[rows >= 0]
-        self.hits = searcher.row_map.hits(self._rows, scores[0].tolist())
+    def __init__(self, question: str, language: str, evidence: Evidence) -> None:
+        self._question, self._analyzer, self.hits = question, analyzer_for(language), evidence.hits
         self._hybrid = [hit.score for hit in self.hits]
-        self._dense, self._coverage, self._logits, self._rulings = np.zeros((4, len(self.hits)))
+        self._dense, self._coverage, *weighted = evidence.figures.T
+        self._logits, self._rulings = np.zeros((2, len(self.hits)))
         self._order, self._readers = list(range(len(self.hits))), 0
         # Passages in the same words are one answer, not rivals.
         self._wordings = [hit.text or place for place, hit in enumerate(self.hits)]
-        if not self.hits or query.blend is None:
-            return
-        for place, picks, own in searcher.row_map.by_segment(self._rows):
-            _, dense, keyword = query.score(place, own)
-            self._dense[picks] = (dense - query.blend.dense_offset) * query.blend.dense_gain
-            self._coverage[picks] = keyword / (query.total_weight or 1)
-        if not searcher.snapshot.moments.spread.any():  # with one passage, there is no dense scale
-            self._dense = self._coverage
-        winners = (
-            np.argmax(searcher.weighted(self._rows, weighting, location) @ vector[0])
-            for weighting in WEIGHTINGS
-        )
-        self._agree = len({self._wordings[winner] for winner in winners}) == 1
+        self._agree = len({self._wordings[scores.argmax()] for scores in weighted}) == 1
 
     def _lead(self, scores: list[float]) -> float:
         """Return how far the best passage is ahead of all in other words, or else of the mean."""
@@ -132,19 +100,13 @@ class Shortlist:
             self.hits[place].score += _RULING_WEIGHT * lead
         self._reorder()
 
-    def context(self) -> str | None:
-        """Return the best passage's paragraph."""
-        row_map, text = self._searcher.row_map, self.ranked()[0].text
-        place, _, (row,) = next(row_map.by_segment(self._rows[self._order[:1]]))
-        before, after = row_map.segments[place].surroundings(int(row), _CONTEXT_BYTES)
-        return text and paragraph_around(before, text, after)
 
-
-def answer(shortlist: Shortlist, rerankers: Rerankers | None) -> Answer:
-    """The shortlist must have a hit."""
+def answer(
+    shortlist: Shortlist, rerankers: Rerankers | None, context_of: Callable[[Hit], str | None]
+) -> Answer:
     if rerankers is not None and shortlist.is_close():
         shortlist.rerank(rerankers.first)
         if shortlist.is_open() and (referee := rerankers.referee()):
             shortlist.settle(referee)
     chance, (best, *others) = shortlist.confidence(), shortlist.ranked()
-    return Answer(best, shortlist.context(), chance, chance < UNCERTAIN, others[:_ALTERNATIVES])
+    return Answer(best, context_of(best), chance, chance < UNCERTAIN, others[:_ALTERNATIVES])

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vecsel.answers.ask import Shortlist, answer, ask_request
+from vecsel.answers.ask import Shortlist, answer
+from vecsel.answers.evidence import ask_request, context_of, gather
 from vecsel.errors import InputError
 from vecsel.progress import progress_bar
 from vecsel.records import WEIGHTINGS, Doubles, Hit
@@ -113,7 +115,7 @@ def evaluate(
             batches.append((batch, found or None))
 
     scores: dict[tuple[str, str | None], list[tuple[float, float, float]]] = {}
-    asking = ask_request(searcher.snapshot, None)
+    asking = ask_request(snapshot := searcher.snapshot, None)
     with progress_bar("evaluating", len(questions), "questions") as bar:
         for batch, locations in batches:
             texts = [question.text for question in batch]
@@ -127,12 +129,11 @@ def evaluate(
                 )
             for place, question in enumerate(batch):
                 if ask:
-                    location, vector = (
-                        locations[place] if locations else None,
-                        queries.vectors[[place]],
-                    )
-                    shortlist = Shortlist(searcher, asking, location, question.text, vector)
-                    hits = [answer(shortlist, rerankers).hit]
+                    location = locations[place] if locations else None
+                    one = Queries([question.text], queries.vectors[[place]])
+                    evidence = gather(searcher, asking, location, one)
+                    shortlist = Shortlist(question.text, snapshot.settings.language, evidence)
+                    hits = [answer(shortlist, rerankers, partial(context_of, snapshot)).hit]
                     scores.setdefault(("ask", None), []).append(_scores(judge, question, hits))
                 bar.update()
 

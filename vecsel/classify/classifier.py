@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 from sklearn.base import ClassifierMixin
 
+from vecsel.checks import check_whole
 from vecsel.classify.calibration import fit_gains
 from vecsel.classify.encoder import NetVLADEncoder
-from vecsel.classify.estimator import Estimator, check_whole, read_examples
+from vecsel.classify.estimator import Estimator, read_examples
 from vecsel.classify.inputs import (
     check_alike,
     check_class_count,

@@ -1,7 +1,6 @@
 """What the encoder and the classifier share: their options, training, saving and loading."""
 
 import dataclasses
-import numbers
 import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from vecsel.checks import check_choice, check_path
+from vecsel.checks import check_choice, check_path, check_whole
 from vecsel.classify.explanation import WordWeights
 from vecsel.classify.fitting import Fit, fit_model
 from vecsel.classify.inputs import check_class_count, check_document, check_documents, check_labels
-from vecsel.classify.model import DocumentModel, pick_device
+from vecsel.classify.model import DocumentModel
 from vecsel.classify.recipes import AGGREGATORS, LOSSES, RECIPES, TERM_WEIGHTS, Recipe
 from vecsel.classify.saving import State, load_state, save_state
 from vecsel.classify.sources import word_vectors
+from vecsel.devices import pick_device
 from vecsel.errors import InputError, NotFittedError
 from vecsel.records import Integers
 
@@ -27,16 +27,6 @@ class Examples(NamedTuple):
     labels: Integers  # places in `classes`
     classes: NDArray[Any]
     skipped: int  # blank texts
-
-
-def check_whole(name: str, value: Any, least: int, most: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Integral)
-        or not least <= int(value) <= most
-    ):
-        raise InputError(f"got {name}={value!r}, expected a whole number from {least} to {most:,}")
-    return int(value)
 
 
 def read_examples(texts: Any, labels: Any) -> Examples:

@@ -13,6 +13,7 @@ from vecsel.classify.recipes import Recipe
 from vecsel.classify.spool import Spool
 from vecsel.classify.training import Trainer
 from vecsel.classify.words import WordVectors, groups
+from vecsel.devices import import_faiss
 from vecsel.errors import InputError
 from vecsel.progress import progress_bar, run_with_clock
 from vecsel.records import Floats, Integers
@@ -69,14 +70,12 @@ def _sample_words(spool: Spool, documents: Integers, random: Any) -> Any:
 
 
 def _start(shape: Shape, sample: Any, seed: int) -> Network:
-    import faiss  # slow to import
-
     network, words = Network(shape), torch.from_numpy(sample).float()
     network.mean.copy_(words.mean(0))
     # The floor keeps words that are all alike from being blown out of range.
     network.gain.copy_(1 / (words - network.mean).std().clamp(min=1e-3))
     standard = network.standardize(sample).astype(np.float32)
-    means = faiss.Kmeans(
+    means = import_faiss().Kmeans(
         shape.width, shape.clusters, niter=10, seed=seed, min_points_per_centroid=1
     )
     means.train(standard)

@@ -14,23 +14,12 @@ from vecsel.classify.explanation import WordWeight, WordWeights
 from vecsel.classify.network import NetVLAD, pack
 from vecsel.classify.saving import State
 from vecsel.classify.words import Halves, TableWords, TokenWords, WordVectors, groups, word_spans
-from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.text.encoder import unit_rows
-from vecsel.text.names import check_device
 from vecsel.text.reference import Profile, Task
 
 _PACK_WORDS = 8192  # a longer document is summed in pieces, which bounds the network's memory
 _PACK_DOCUMENTS = 64
-
-
-def pick_device(device: str) -> str:
-    check_device(device)
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and not getattr(torch, device.partition(":")[0]).is_available():
-        raise ModelError(f'got device={device!r}, but torch finds no GPU; use device="auto"')
-    return device
 
 
 class Shape(NamedTuple):

@@ -1,5 +1,6 @@
 """Reads a source's columns as checked rows: id, text, vector and metadata."""
 
+import copy
 import decimal
 import hashlib
 from collections import Counter
@@ -23,6 +24,7 @@ from vecsel.store.tables import parse_settings
 _T = TypeVar("_T")
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 EXPORT_KEY = b"vecsel"  # in the schema of an exported file: the settings of its index
+ROWS_KEY = b"vecsel rows"  # in that of rows dealt out for a shard, whose metadata is JSON too
 
 
 @dataclass
@@ -109,6 +111,8 @@ class Reader:
                 vector or "vector",
                 ["metadata", "before", "after"],
             )
+        elif ROWS_KEY in (source.schema.metadata or {}):
+            self._own_columns = ["metadata"]
         if text is None and vector is None:
             raise InputError(
                 "got text=None and no vector; name a text column, a vector column or both"
@@ -125,7 +129,15 @@ class Reader:
         self.metadata: dict[str, str] = {}
         self.skipped_columns: list[str] = []
         if metadata is None or self._own_columns:
-            used = [self.id, self.text, self.vector, *self._own_columns, "__index_level_0__"]
+            unread = ["text"] * bool(self._own_columns)
+            used = [
+                *unread,
+                self.id,
+                self.text,
+                self.vector,
+                *self._own_columns,
+                "__index_level_0__",
+            ]
             for field in source.schema:
                 if field.name not in used and _is_metadata(field.type):
                     self.metadata[field.name] = field.name
@@ -225,7 +237,7 @@ class Reader:
         return [to_record(record, what) for record in records]
 
     def _batches(self, names: list[str | None], read: Callable[[Columns, int], _T]) -> Iterator[_T]:
-        first = 0
+        first = self.source.first_row
         for batch in self.source.batches(list(dict.fromkeys(filter(None, names)))):
             try:
                 if batch.rows:
@@ -238,6 +250,13 @@ class Reader:
                 ) from error
             first += batch.rows
 
+    def pieces(self, size: int) -> Iterator["Reader"]:
+        """Yield readers of consecutive parts of the source, of about this many bytes if it can."""
+        for source in self.source.pieces(size):
+            piece = copy.copy(self)
+            piece.source = source
+            yield piece
+
     def ids(self) -> Iterator[list[str]]:
         """Yield the id column alone."""
         return self._batches([self.id], lambda batch, _: self._ids(batch))
@@ -245,7 +264,7 @@ class Reader:
     def _rows(self, batch: Columns, first: int) -> Rows:
         texts = batch.values(self.text) if self.text else [None] * batch.rows
         rows = Rows([], texts, self._records(batch), None, None)
-        if self._own_columns and self.text:
+        if "before" in self._own_columns and self.text:
             rows.margins = list(zip(batch.values("before"), batch.values("after"), strict=True))
         if self.vector:
             rows.vectors = self._vectors(batch.by_name[self.vector], first)

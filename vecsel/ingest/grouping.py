@@ -32,7 +32,7 @@ def _document_numbers(readers: list[Reader]) -> Integers:
     return np.argsort(np.argsort(first_rows))[groups]
 
 
-def _take(rows: Rows, picks: Integers) -> Rows:
+def take_rows(rows: Rows, picks: Integers) -> Rows:
     places = picks.tolist()
     return Rows(
         [rows.ids[place] for place in places],
@@ -87,11 +87,11 @@ def _sorted_on_disk(
             for bucket in np.unique(bucket_of[here]).tolist():
                 picks = np.flatnonzero(bucket_of[here] == bucket)
                 buckets[bucket].append((file.tell(), numbers[here][picks]))
-                _spill(_take(rows, picks), file)
+                _spill(take_rows(rows, picks), file)
         for _, pieces in sorted(buckets.items()):
             rows = join_rows([_unspill(file, offset) for offset, _ in pieces])
             order = np.argsort(np.concatenate([picked for _, picked in pieces]), kind="stable")
-            yield _take(rows, order)
+            yield take_rows(rows, order)
 
 
 def _whole_documents(stream: Iterable[Rows], numbers: Integers) -> Iterator[Rows]:

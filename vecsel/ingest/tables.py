@@ -55,24 +55,25 @@ class Ingest:
         metadata: Sequence[str] | None,
         encoding: str | None,
     ) -> None:
+        self.started = time.perf_counter()
         metadata = [metadata] if isinstance(metadata, str) else metadata
         parts, self.skipped_files = open_sources(source, Reading.of([id, text], [vector], encoding))
-        self._readers = [
+        self.readers = [
             Reader(part, id=id, text=text, vector=vector, metadata=metadata) for part in parts
         ]
-        self.exports = [reader.exported for reader in self._readers if reader.exported]
-        if 0 < len(self.exports) < len(self._readers):
+        self.exports = [reader.exported for reader in self.readers if reader.exported]
+        if 0 < len(self.exports) < len(self.readers):
             raise InputError(
                 "some of these files are vecsel exports and some are not; ingest them apart"
             )
-        self.rows = sum(reader.source.rows for reader in self._readers)
+        self.rows = sum(reader.source.rows for reader in self.readers)
         self.skipped = 0
-        skipped = (name for reader in self._readers for name in reader.skipped_columns)
+        skipped = (name for reader in self.readers for name in reader.skipped_columns)
         self.skipped_columns = tuple(dict.fromkeys(skipped))
 
     def _stream(self) -> Iterator[Rows]:
         dimension = None
-        for reader in self._readers:
+        for reader in self.readers:
             first = 0
             for rows in reader.rows():
                 if rows.vectors is not None:
@@ -85,28 +86,33 @@ class Ingest:
                 first += len(rows.ids)
                 yield rows
 
-    def run(self, draft: Draft, assembler: Assembler, started: float) -> IngestCounts:
+    def counts(self, **done: int) -> IngestCounts:
+        """`done` has the documents and the passages, and the rows skipped and passages resumed."""
+        return IngestCounts(
+            **{"rows": self.rows, "replaced": 0} | done,
+            skipped_columns=self.skipped_columns,
+            skipped_files=self.skipped_files,
+            seconds=time.perf_counter() - self.started,
+            maintenance_seconds=0.0,
+        )
+
+    def run(self, draft: Draft, assembler: Assembler) -> IngestCounts:
         with progress_bar("ingesting", self.rows, "rows") as bar:
             entries = self._entries(assembler, draft.folder, bar.update)
             replaced = draft.append(assembler.batches(entries))
-        return IngestCounts(
-            rows=self.rows,
+        return self.counts(
             documents=assembler.documents,
             passages=assembler.passages,
             replaced=replaced,
             resumed=draft.journal.reused if draft.journal else 0,
             skipped=self.skipped,
-            skipped_columns=self.skipped_columns,
-            skipped_files=self.skipped_files,
-            seconds=time.perf_counter() - started,
-            maintenance_seconds=0.0,
         )
 
     def _entries(
         self, assembler: Assembler, folder: Path | None, advance: Callable[[int], Any]
     ) -> Iterator[Entry | Batch]:
         """Yield the documents. `advance` hears of rows done; `folder` takes temporary files."""
-        for rows in grouped_rows(self._readers, _read_ahead(self._stream()), folder):
+        for rows in grouped_rows(self.readers, _read_ahead(self._stream()), folder):
             if rows.vectors is not None and not rows.margins:
                 yield ready_batch(rows.ids, rows.texts, rows.records, rows.vectors)
                 advance(len(rows.ids))

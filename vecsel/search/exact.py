@@ -127,3 +127,16 @@ def offer_scores(table: Table, job: Job, base: int, rows: Integers, scores: Floa
     for place in range(len(rows)):
         if scores[place] > -np.inf:
             offer_row(table, job.distinct, best, best_rows, scores[place], base, rows[place])
+
+
+@kernel
+def search_lists(table: Table, job: Job, base: int, queries: Integers, lists: Integers) -> None:
+    """Offer each of these queries its own list of rows, up to the first -1."""
+    for place in range(len(queries)):
+        query, held = queries[place], np.int64(-1)
+        start_query(job, query)
+        for row in lists[place]:
+            if row < 0:
+                break
+            score, held = score_row(table, job, query, row, held)
+            offer_row(table, job.distinct, job.scores[query], job.rows[query], score, base, row)

@@ -205,17 +205,22 @@ class Filter:
     """A checked filter. Equal filters are the same object for a while, so masks can be kept."""
 
     def __init__(self, json: bytes) -> None:
-        self._test = _filter(orjson.loads(json))
+        self._json, self._test = json, _filter(orjson.loads(json))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remember, (self._json,)
 
     def records(self, columns: Columns) -> Mask:
         """Return which of a segment's metadata records match."""
         return self._test(columns)
 
 
-_remembered = functools.lru_cache(64)(Filter)
+@functools.lru_cache(64)
+def _remember(json: bytes) -> Filter:
+    return Filter(json)
 
 
 def parse_filter(where: object) -> Filter | None:
     if where is None or (isinstance(where, Mapping) and not where):
         return None
-    return _remembered(to_json(_plain(where), "the filter"))
+    return _remember(to_json(_plain(where), "the filter"))

@@ -8,13 +8,12 @@ from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import MARGINS, Weighing, calibrate
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
+from vecsel.search.links import DEGREE, link
 from vecsel.search.walk import Graph
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
-from vecsel.store.batch import BATCH_ROWS
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
-DEGREE = 48
 _ENTRIES = 256
 _LAYOUT_VERSION = 1  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
@@ -29,40 +28,14 @@ class CalibratedGraph:
 
 def _link(vectors: Floats) -> tuple[Graph, Integers]:
     """Return the graph, and each row's next exact copy, or -1."""
-    import faiss  # brings an OpenMP runtime, which searching does without
-
-    count, dimension = vectors.shape
-    index = faiss.IndexPiPNNSQ(
-        dimension, faiss.ScalarQuantizer.QT_8bit, DEGREE, faiss.METRIC_INNER_PRODUCT
-    )
-    faiss.copy_array_to_vector(np.array([14, 2], np.int32), index.pipnn.fanout)
-    index.pipnn.c_max = (
-        640  # with that fanout, as good a graph as the defaults give, a fifth sooner
-    )
-    index.defer_build = True
-    # Where lengths differ, an offset that all rows share makes every edge point at the same few.
-    # Taking it away changes no ranking.
-    sample = vectors[:: -(-count // BATCH_ROWS)]
-    uneven = np.square(sample, dtype=np.float64).sum(axis=1).std() > 0.02 * sample.var(axis=0).sum()
-    center = sample.mean(axis=0) * uneven
-    index.train(np.array([vectors.min(axis=0), vectors.max(axis=0)]) - center)
-    for start in range(0, count, BATCH_ROWS):
-        index.add(vectors[start : start + BATCH_ROWS] - center)
-    index.build()
-
-    def read(values: object) -> Integers:
-        # A copy, since the memory goes with the FAISS index.
-        return np.array(faiss.rev_swig_ptr(values.data(), values.size()))  # type: ignore[attr-defined]
-
+    count = len(vectors)
     edges = aligned_bytes(count * DEGREE * 4).view(np.int32).reshape(count, DEGREE)
-    edges[:] = read(index.pipnn.graph).reshape(count, DEGREE)
+    copies = link(vectors, edges)
     linked = np.flatnonzero(edges[:, 0] >= 0) if (edges[:, 0] >= 0).any() else np.array([0])
     entries = (
         np.random.default_rng(0).permutation(linked)[: min(_ENTRIES, count // 16)].astype(np.int32)
     )
-    # PiPNN leaves the copies of a row out of the graph and chains them. Follow the chain.
-    copies = read(index.pipnn.next_copy) if index.pipnn.next_copy.size() else np.full(count, -1)
-    edges[copies >= 0, -1] = copies[copies >= 0]
+    edges[copies >= 0, -1] = copies[copies >= 0]  # so that a walk follows the chain
     np.copyto(edges, np.arange(count, dtype=np.int32)[:, None], where=edges < 0)
     edges.flags.writeable = entries.flags.writeable = False
     return Graph(edges, entries), copies

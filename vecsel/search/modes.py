@@ -7,7 +7,7 @@ import numpy as np
 from vecsel.records import Floats, Integers
 from vecsel.search.request import Request
 from vecsel.search.searcher import Searcher
-from vecsel.search.text_query import TextQuery
+from vecsel.search.text_query import TermCounts, TextQuery
 from vecsel.search.threads import in_chunks
 from vecsel.store.snapshot import Location
 
@@ -17,18 +17,24 @@ class Queries(NamedTuple):
 
     texts: list[str] | None
     vectors: Floats  # (queries, d); d is 0 for keyword search
+    counts: list[TermCounts] | None = None  # each text's, where the index is one of several shards
+
+
+def text_query(
+    searcher: Searcher, queries: Queries, number: int, request: Request, location: Location | None
+) -> TextQuery:
+    assert queries.texts is not None
+    vector = None if request.mode == "keyword" else queries.vectors[number : number + 1]
+    counts = queries.counts[number] if queries.counts else None
+    return TextQuery(searcher, request, location, queries.texts[number], vector, counts)
 
 
 def _one(
     searcher: Searcher, queries: Queries, number: int, request: Request, location: Location | None
 ) -> tuple[Floats, Integers]:
-    vector = queries.vectors[number : number + 1]
     if queries.texts is None or request.mode == "dense":
-        return searcher.dense(vector, request, location)
-    text = queries.texts[number]
-    return TextQuery(
-        searcher, request, location, text, None if request.mode == "keyword" else vector
-    ).best()
+        return searcher.dense(queries.vectors[number : number + 1], request, location)
+    return text_query(searcher, queries, number, request, location).best()
 
 
 def find(

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Protocol, overload
 
 import numpy as np
 import orjson
@@ -14,6 +14,15 @@ from vecsel.store.segment import Segment
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+class HitSource(Protocol):
+    def check(self) -> None:
+        """Raise if reading a hit is no longer safe."""
+
+    def hits(self, rows: Integers, scores: list[float]) -> list[Hit]: ...
+
+    def vectors(self, rows: Integers) -> Floats: ...
 
 
 class RowMap:
@@ -32,6 +41,18 @@ class RowMap:
             if low < high:
                 picks = order[low:high]
                 yield place, picks, (rows[picks] - self.bases[place]).astype(np.int32)
+
+    def check(self) -> None:
+        for segment in self.segments:
+            segment.file.check_length()
+
+    def vectors(self, rows: Integers) -> Floats:
+        self.check()
+        dimension = self.segments[0].vectors.shape[1] if self.segments else 0
+        vectors = np.empty((len(rows), dimension), np.float32)
+        for place, picks, own in self.by_segment(rows):
+            vectors[picks] = self.segments[place].vectors[own]
+        return vectors
 
     def hits(self, rows: Integers, scores: list[float]) -> list[Hit]:
         """Return a hit for each row up to the first -1."""
@@ -62,7 +83,7 @@ class Results(Sequence[list[Hit]]):
     its row ends in -inf.
     """
 
-    def __init__(self, row_map: RowMap, scores: Floats, rows: Integers) -> None:
+    def __init__(self, row_map: HitSource, scores: Floats, rows: Integers) -> None:
         width = int((rows >= 0).any(axis=0).sum())
         self._row_map, self._rows, self.scores = row_map, rows[:, :width], scores[:, :width]
         self.scores.flags.writeable = False
@@ -77,9 +98,12 @@ class Results(Sequence[list[Hit]]):
     def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
         if isinstance(query, slice):
             return Results(self._row_map, self.scores[query], self._rows[query])
-        for segment in self._row_map.segments:
-            segment.file.check_length()
+        self._row_map.check()
         return self._row_map.hits(self._rows[query], self.scores[query].tolist())
+
+    def vectors(self, query: int) -> Floats:
+        """Return the stored vector of each of one query's hits."""
+        return self._row_map.vectors(self._rows[query][self._rows[query] >= 0])
 
     def __repr__(self) -> str:
         return f"<Results: {len(self)} queries, up to {self.scores.shape[1]} hits each>"

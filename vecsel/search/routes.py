@@ -1,27 +1,37 @@
-"""The choice of route for one segment: exact scores, a scan of codes, or a walk of its graph."""
+"""The choice of route for one segment: exact scores, a scan, a walk of its graph, or the GPU."""
 
 import functools
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
-from vecsel.records import Doubles, Floats
+from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
 from vecsel.search.codes import Codes, error_allowance, make_codes, scan
-from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly
+from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
 from vecsel.store.segment import Segment
-from vecsel.weights import Moments
+from vecsel.weights import Moments, local_drift
+
+if TYPE_CHECKING:
+    from vecsel.gpu.resident import Resident
 
 EXACT_ROWS = 1024  # up to here, codes save less than they cost
 GRAPH_ROWS = 40_000  # from here, a segment gets a graph
+GPU_ROWS = 40_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
+
+
+def search_device(device: str) -> str | None:
+    return chosen if (chosen := pick_device(device)).startswith("cuda") else None
 
 
 def _likeness(weights: Floats, other: Floats | float, steps: Floats) -> float:
@@ -31,17 +41,16 @@ def _likeness(weights: Floats, other: Floats | float, steps: Floats) -> float:
 
 def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
     """Tell whether local codes made under the old variance are off by far less than their error."""
-    drift = 3 * np.max(np.abs(new - old) / (old + 1e-3 * old.mean()))
     steps = codes.steps.astype(np.float64)
     length = math.sqrt(steps @ steps + np.square(codes.center, dtype=np.float64).sum())
-    return bool(drift * length <= 0.02 * steps.mean())
+    return bool(local_drift(old, new) * length <= 0.02 * steps.mean())
 
 
 class Router:
     """Holds what is derived from one segment. Codes and the graph are loaded when first needed."""
 
-    def __init__(self, segment: Segment, files: Files, language: str) -> None:
-        self.segment, self._files = segment, files
+    def __init__(self, segment: Segment, files: Files, language: str, device: str) -> None:
+        self.segment, self._files, self._device = segment, files, device
         if len(segment.file.buffer) <= CHECKED_BYTES:
             segment.check()
         self.table = Table(
@@ -58,6 +67,35 @@ class Router:
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
+
+    @functools.cached_property
+    def resident(self) -> "Resident | None":
+        """The segment's place on a GPU. It is copied there when it is first searched."""
+        if self.segment.rows < GPU_ROWS or (device := search_device(self._device)) is None:
+            return None
+        from vecsel.gpu.resident import Resident  # imports torch
+
+        return Resident(self.table, device)
+
+    def shortlists(self, job: Job, scope: Scope) -> list[tuple[Integers, Integers | None]] | None:
+        """Return what the GPU leaves to be scored, or None if this search is for the CPU."""
+        if self.resident is None or scope.count <= EXACT_ROWS:
+            return None
+        self.segment.check("vectors", "spreads")
+        return self.resident.shortlists(job, scope)
+
+    def search_on_gpu(self, job: Job, base: int, scope: Scope) -> bool:
+        """Do as `search`, exactly, if a GPU can."""
+        if (lists := self.shortlists(job, scope)) is None:
+            return False
+        for queries, rows in lists:
+            if rows is not None:
+                search_lists(self.table, job, base, queries, rows)
+                continue
+            rest = job.pick(queries)
+            search_exactly(self.table, rest, base, scope.rows)
+            job.scores[queries], job.rows[queries] = rest.scores, rest.rows
+        return True
 
     @property
     def has_graph(self) -> bool:
@@ -128,6 +166,8 @@ class Router:
 
     def search(self, job: Job, base: int, scope: Scope, recall: float) -> None:
         """Offer the job this segment's best rows in scope. `base` numbers its first row."""
+        if self.resident is not None and self.search_on_gpu(job, base, scope):
+            return
         if recall == 1 or scope.count <= EXACT_ROWS:
             search_exactly(self.table, job, base, scope.rows)
             return

@@ -7,6 +7,7 @@ import numpy as np
 from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.codes import weighted_rows
 from vecsel.search.exact import NOT_LOCAL, Job, new_job, score_rows, search_exactly
+from vecsel.search.filters import Filter
 from vecsel.search.request import Request
 from vecsel.search.results import RowMap
 from vecsel.search.routes import Router
@@ -39,12 +40,15 @@ def sort_all(
 
 
 class Searcher:
-    def __init__(self, snapshot: Snapshot, files: Files, previous: "Searcher | None") -> None:
+    def __init__(
+        self, snapshot: Snapshot, files: Files, device: str, previous: "Searcher | None" = None
+    ) -> None:
         """`previous` hands on the codes, graphs and postings of the segments that remain."""
         known = {router.segment.name: router for router in previous.routers} if previous else {}
         self.snapshot = snapshot
         self.routers: list[Router] = [
-            known.get(part.segment.name) or Router(part.segment, files, snapshot.settings.language)
+            known.get(part.segment.name)
+            or Router(part.segment, files, snapshot.settings.language, device)
             for part in snapshot.parts
         ]
         self.row_map = RowMap([part.segment for part in snapshot.parts])
@@ -73,13 +77,29 @@ class Searcher:
             return 0.0, 1.0
         return float((query * weights) @ self.snapshot.moments.mean), 1 / spread
 
-    def scopes(self, request: Request) -> list[tuple[int, Scope]]:
+    def scopes(self, where: Filter | None) -> list[tuple[int, Scope]]:
         """Return the place and the scope of each part that has rows in scope."""
         return [
             (place, scope)
             for place, part in enumerate(self.snapshot.parts)
-            if (scope := self.routers[place].scopes.get(part, request.where)).count
+            if (scope := self.routers[place].scopes.get(part, where)).count
         ]
+
+    def ids(self, where: Filter | None) -> list[str]:
+        ids: list[bytes] = []
+        for place, scope in self.scopes(where):
+            segment = self.routers[place].segment
+            ids += segment.ids(np.unique(segment.document_of[scope.rows]))
+        return list(map(bytes.decode, ids))
+
+    def passage_ids(self, where: Filter | None) -> list[tuple[str, int]]:
+        pairs: list[tuple[str, int]] = []
+        for place, scope in self.scopes(where):
+            segment = self.routers[place].segment
+            documents = segment.document_of[scope.rows]
+            numbers = (scope.rows - segment.first_rows[documents]).tolist()
+            pairs += zip(map(bytes.decode, segment.ids(documents)), numbers, strict=True)
+        return pairs
 
     def weighted(self, rows: Integers, weighting: str, location: Location | None) -> Floats:
         """Return the vectors of rows, counted through all parts, each times its weights."""
@@ -117,23 +137,39 @@ class Searcher:
     def _everywhere(
         self, queries: Floats, request: Request, weights: Floats, variance: Doubles
     ) -> tuple[Floats, Integers]:
-        scoped = self.scopes(request)
+        scoped = self.scopes(request.where)
         k = min(request.k, sum([scope.count for _, scope in scoped]))
         job = new_job(queries, weights, variance, k, distinct=request.distinct)
 
+        bases = self.row_map.bases
+        if k > LISTED_K:
+            in_chunks(len(queries), lambda part: self._sort_scopes(job.pick(part), scoped))
+            return job.scores, job.rows
+
         def run(job: Job) -> None:
-            if k > LISTED_K:
-                self._sort_all(job, [(place, scope.rows) for place, scope in scoped])
-            else:
-                for place, scope in scoped:
-                    self.routers[place].search(
-                        job, self.row_map.bases[place], scope, request.recall
-                    )
+            for place, scope in scoped:
+                self.routers[place].search(job, bases[place], scope, request.recall)
 
         if len(queries) == 1:
             run(job)
-        else:
-            for place, scope in scoped:
-                self.routers[place].prepare(job, scope, request.recall)
+            return job.scores, job.rows
+        # A GPU takes the whole batch at once, and the cores share what is left.
+        scoped = [
+            (place, scope)
+            for place, scope in scoped
+            if not (len(queries) and self.routers[place].search_on_gpu(job, bases[place], scope))
+        ]
+        for place, scope in scoped:
+            self.routers[place].prepare(job, scope, request.recall)
+        if scoped:
             in_chunks(len(queries), lambda part: run(job.pick(part)))
         return job.scores, job.rows
+
+    def _sort_scopes(self, job: Job, scoped: list[tuple[int, Scope]]) -> None:
+        listed = []
+        for place, scope in scoped:
+            lists = self.routers[place].shortlists(job, scope) or []
+            known = [rows[rows >= 0] for _, rows in lists if rows is not None]
+            whole = not lists or len(known) < len(lists)
+            listed.append((place, scope.rows if whole else np.unique(np.concatenate(known))))
+        self._sort_all(job, listed)

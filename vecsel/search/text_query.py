@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,8 +33,44 @@ from vecsel.text.terms import analyzer_for
 _NO_VECTOR = np.empty((1, 0), np.float32)
 
 
+class TermCounts(NamedTuple):
+    """What BM25 needs to know of all passages, for one query. Those of several indexes add up."""
+
+    frequencies: Integers  # the passages that have each of the query's distinct terms
+    passages: int
+    length: int  # the terms in all of them
+
+    @classmethod
+    def total(cls, counts: Sequence["TermCounts"]) -> "TermCounts":
+        frequencies, passages, lengths = zip(*counts, strict=True)
+        return cls(np.sum(frequencies, axis=0), sum(passages), sum(lengths))
+
+
+def find_postings(
+    searcher: Searcher, location: Location | None, text: str
+) -> tuple[Counter[str], dict[int, Integers], TermCounts]:
+    """Return a query's terms, their postings in each part, and their counts."""
+    snapshot, routers = searcher.snapshot, searcher.routers
+    terms = Counter(analyzer_for(snapshot.settings.language).query_terms(text))
+    hashes, frequencies = hash_terms(list(terms)), np.zeros(len(terms), np.int64)
+    spans: dict[int, Integers] = {}
+    passages = length = 0
+    for place in range(len(routers)) if location is None else [location.part]:
+        part, lexicon = snapshot.parts[place], routers[place].lexicon
+        postings, spans[place] = lexicon.postings(), np.empty((len(hashes), 2), np.int64)
+        if location is None:
+            start, stop = 0, part.segment.rows
+            live = WHOLE if part.live_rows is None else part.live_rows
+            passages, length = passages + part.passages, length + lexicon.live_length(part)
+        else:
+            start, stop, live = location.start, location.stop, WHOLE
+            passages, length = stop - start, int(postings.lengths[start:stop].sum())
+        find_terms(postings, hashes, start, stop, live, spans[place], frequencies)
+    return terms, spans, TermCounts(frequencies, passages, length)
+
+
 class TextQuery:
-    """`vector` is (1, d), or None to rank by keywords alone."""
+    """`vector` is (1, d), or None to rank by keywords alone. `counts` stand in for the index's."""
 
     def __init__(
         self,
@@ -41,46 +79,18 @@ class TextQuery:
         location: Location | None,
         text: str,
         vector: Floats | None,
+        counts: TermCounts | None,
     ) -> None:
         self._searcher, self._request, self._location = searcher, request, location
         self._vector = _NO_VECTOR if vector is None else vector
         self._weights, self._variance = searcher.weighing(request.weighting, location)
-        passages, mean_length = self._weigh_terms(text)
-        self.blend = None
-        if vector is not None:
-            self.blend = Blend(
-                *searcher.dense_scale(vector[0], self._weights),
-                KEYWORD_WEIGHT / math.log(max(passages, 1) + 1) ** 0.75,
-                min(float(FULL_LENGTH), mean_length),
-            )
-
-    def _weigh_terms(self, text: str) -> tuple[int, float]:
-        """Set the terms for each part. Return the number and the mean length of the passages."""
-        snapshot, location, routers = (
-            self._searcher.snapshot,
-            self._location,
-            self._searcher.routers,
-        )
-        terms = analyzer_for(snapshot.settings.language).query_terms(text)
+        terms, spans, own_counts = find_postings(searcher, location, text)
+        frequencies, passages, length = counts or own_counts
         # Beside a dense score, which cannot grow so, a repeated word must not count again.
-        repeats = Counter(terms) if self._vector is _NO_VECTOR else dict.fromkeys(terms, 1)
-        hashes, frequencies = hash_terms(list(repeats)), np.zeros(len(repeats), np.int64)
-        spans, passages, length = {}, 0, 0
-        for place in range(len(routers)) if location is None else [location.part]:
-            part, lexicon = snapshot.parts[place], routers[place].lexicon
-            postings, spans[place] = lexicon.postings(), np.empty((len(hashes), 2), np.int64)
-            if location is None:
-                start, stop = 0, part.segment.rows
-                live = WHOLE if part.live_rows is None else part.live_rows
-                passages, length = passages + part.passages, length + lexicon.live_length(part)
-            else:
-                start, stop, live = location.start, location.stop, WHOLE
-                passages, length = stop - start, int(postings.lengths[start:stop].sum())
-            find_terms(postings, hashes, start, stop, live, spans[place], frequencies)
-
+        repeats = terms.values() if vector is None else [1] * len(terms)
         weights = [
             count * math.log(1 + (passages - frequency + 0.5) / (frequency + 0.5))
-            for count, frequency in zip(repeats.values(), frequencies.tolist(), strict=True)
+            for count, frequency in zip(repeats, frequencies.tolist(), strict=True)
         ]
         self.total_weight = sum(weights)  # of all terms, also those that no passage has
         order = sorted(frequencies.nonzero()[0].tolist(), key=weights.__getitem__, reverse=True)
@@ -90,7 +100,13 @@ class TextQuery:
             place: Terms(found.take(order, axis=0), ordered, K1 * B / mean_length)
             for place, found in spans.items()
         }
-        return passages, mean_length
+        self.blend = None
+        if vector is not None:
+            self.blend = Blend(
+                *searcher.dense_scale(vector[0], self._weights),
+                KEYWORD_WEIGHT / math.log(max(passages, 1) + 1) ** 0.75,
+                min(float(FULL_LENGTH), mean_length),
+            )
 
     def _job(self, k: int, *, distinct: bool) -> Job:
         return new_job(self._vector, self._weights, self._variance, k, distinct=distinct)
@@ -111,7 +127,7 @@ class TextQuery:
         """Return the (1, k) best scores and their rows. A place with no hit has the row -1."""
         searcher, request, location = self._searcher, self._request, self._location
         if location is None:
-            scoped = searcher.scopes(request)
+            scoped = searcher.scopes(request.where)
             count = sum(scope.count for _, scope in scoped)
             job = self._job(min(request.k, count), distinct=request.distinct)
             if job.scores.size <= LISTED_K:

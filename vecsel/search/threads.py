@@ -14,6 +14,9 @@ _CHUNK = 32  # queries that share one pass over the rows
 
 def in_chunks(count: int, work: Callable[[slice], object]) -> None:
     """Call `work` on slices that cover `range(count)`."""
+    if count == 1:
+        work(slice(1))
+        return
     threads: int = numba.config.NUMBA_NUM_THREADS
     size = max(1, min(_CHUNK, -(-count // threads)))
     starts = iter(range(0, count, size))

@@ -1,8 +1,10 @@
 """Parquet files, and tables in memory."""
 
 import contextlib
+import copy
+import itertools
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -45,8 +47,8 @@ class TableSource(Source):
 
 
 class ParquetSource(Source):
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.name = str(path)
+    def __init__(self, path: PurePath, reading: Reading, filesystem: Any = None) -> None:
+        self.name, self._filesystem = str(path), filesystem
         with self._open() as file:
             self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
@@ -54,15 +56,32 @@ class ParquetSource(Source):
             # The stored sizes count a repeated value once.
             if sample := next(file.iter_batches(_SAMPLE_ROWS, use_threads=False), None):
                 sizes.append(sample.get_total_buffer_size() / _SAMPLE_ROWS)
+        self._groups = dict(enumerate(group.num_rows for group in groups))
         self._batch_rows = min(batch_rows(max(sizes, default=1)), SOURCE_ROWS)
         self.size = int(max(sizes, default=0) * self.rows)
+
+    def pieces(self, size: int) -> Iterator[Source]:
+        starts = dict(
+            zip(self._groups, itertools.accumulate([0, *self._groups.values()]), strict=False)
+        )
+        rows = max(size * self.rows // max(self.size, 1), 1)
+        for _, numbers in itertools.groupby(starts, lambda number: starts[number] // rows):
+            piece = copy.copy(self)
+            piece._groups = {number: self._groups[number] for number in numbers}
+            piece.first_row, piece.rows = starts[min(piece._groups)], sum(piece._groups.values())
+            piece.size = self.size * piece.rows // max(self.rows, 1)
+            yield piece
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         try:
             # Without a buffer size, Arrow reads a whole row group's column at once.
             with pq.ParquetFile(
-                self.name, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                self.name,
+                filesystem=self._filesystem,
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                page_checksum_verification=True,
             ) as file:
                 yield file
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -72,7 +91,10 @@ class ParquetSource(Source):
             raise InputError(f"cannot read {self.name} as parquet: {cause}") from error
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
+        if not self._groups:
+            return
         with self._open() as file:
             yield from map(
-                _columns, file.iter_batches(self._batch_rows, columns=names, use_threads=False)
+                _columns,
+                file.iter_batches(self._batch_rows, list(self._groups), names, use_threads=False),
             )

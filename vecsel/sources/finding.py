@@ -1,5 +1,7 @@
 """From paths, folders and globs to the sources that they hold."""
 
+import copy
+import functools
 import glob
 import itertools
 import os
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+from pyarrow.fs import FileSelector
 
 from vecsel.errors import InputError, NotFoundError
 from vecsel.sources.arrow import ParquetSource, TableSource
@@ -56,6 +59,13 @@ class _Partitioned(Source):
             [*file.schema, *((key, columns[key].type) for key in added)], file.schema.metadata
         )
         self._cells = {key: (cells[key], columns[key]) for key in added}
+
+    def pieces(self, size: int) -> Iterator[Source]:
+        for file in self._file.pieces(size):
+            piece = copy.copy(self)
+            piece._file, piece.first_row = file, file.first_row
+            piece.rows, piece.size = file.rows, file.size
+            yield piece
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
         for batch in self._file.batches([name for name in names if name not in self._cells]):
@@ -119,7 +129,9 @@ def _pattern_files(pattern: str, reading: Reading, skipped: list[str]) -> list[_
     return files
 
 
-def _table_sources(files: list[_File], reading: Reading) -> Iterator[Source]:
+def _table_sources(
+    files: list[_File], reading: Reading, filesystem: Any = None
+) -> Iterator[Source]:
     partitions = [file.partition() for file in files]
     columns: dict[str, CellColumn] = {}
     for key, cell in dict.fromkeys(pair for cells in partitions for pair in cells.items()):
@@ -128,12 +140,41 @@ def _table_sources(files: list[_File], reading: Reading) -> Iterator[Source]:
         columns.setdefault(key, column).see([cell])
     for file, cells in zip(files, partitions, strict=True):
         kind = (_TABLES | {".json": JsonLinesSource}).get(file.path.suffix.lower(), ParquetSource)
-        source = kind(file.path, reading)
+        source = (
+            ParquetSource(file.path, reading, filesystem)
+            if filesystem
+            else kind(file.path, reading)
+        )
         if source.schema or len(files) == 1:  # Spark writes an empty file for an empty part
             yield _Partitioned(source, cells, columns) if cells else source
 
 
+def remote_sources(filesystem: Any, path: str, reading: Reading) -> Sources:
+    """Return a parquet file, or those under a folder, of a PyArrow file system."""
+    with storage_errors(Path(path)):
+        infos = [filesystem.get_file_info(path)]
+        if not infos[0].is_file:
+            infos = filesystem.get_file_info(
+                FileSelector(path, allow_not_found=True, recursive=True)
+            )
+    paths = sorted(Path(info.path) for info in infos if info.is_file)
+    found = [_File(one, one.relative_to(path).parts) for one in paths if one.name[0] not in "._"]
+    files = [
+        file
+        for file in found
+        if _TABLES.get(file.path.suffix.lower()) is ParquetSource
+        and not _is_bookkeeping(file.below[:-1])
+    ]
+    if not files:
+        raise NotFoundError(f"{path} holds no .parquet file")
+    skipped = tuple(str(file.path) for file in sorted(set(found) - set(files)))
+    return Sources(list(_table_sources(files, reading, filesystem)), skipped)
+
+
 def open_sources(source: Any, reading: Reading) -> Sources:
+    if isinstance(source, functools.partial) and source.func is remote_sources:
+        found: Sources = source(reading)
+        return found
     items = source if isinstance(source, list | tuple) else [source]
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         return Sources([TableSource(source)], ())

@@ -77,10 +77,15 @@ class Source:
     rows: int
     size: int  # about how many bytes its rows take
     own_id: str | None = None  # the column that identifies a row, where the caller names none
+    first_row = 0  # of a piece
     missing_hint = ""  # for the message that a column is missing
 
     def batches(self, names: list[str]) -> Iterator[Columns]:
         raise NotImplementedError
+
+    def pieces(self, size: int) -> Iterator["Source"]:
+        """Yield consecutive parts of about this many bytes, if the format can be read in parts."""
+        yield self
 
     def read(self, names: list[str | None]) -> Iterator[list[Any]]:
         """Yield each row's values in these columns. A name of None gives None."""

@@ -81,13 +81,12 @@ class Draft:
                 )
             )
 
-    def delete(self, ids: Iterable[str]) -> None:
+    def delete(self, ids: Iterable[str], *, missing_ok: bool) -> int:
         """Delete documents, by distinct ids, from a draft that has no other change."""
         found: dict[int, list[int]] = {}
-        for location in map(self.base.locate, ids):
+        for location in filter(None, map(self.base.find if missing_ok else self.base.locate, ids)):
             found.setdefault(location.part, []).append(location.document)
-        for place, documents in found.items():
-            self._remove(place, np.array(documents))
+        return sum(self._remove(place, np.array(documents)) for place, documents in found.items())
 
     def _remove(self, place: int, documents: Integers) -> int:
         """Delete distinct documents from a part, and return how many of them were alive."""

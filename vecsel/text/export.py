@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from vecsel.cache import cache_folder
+from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
 from vecsel.text.compiled import (
     CompiledModel,
@@ -130,10 +131,18 @@ def _cached(kind: _Kind, folder: Path) -> Any:
         return False
 
 
+def _in_torch(kind: _Kind, name: str, device: str) -> Any:
+    """Return the model on a GPU: in half precision, unless that moves the probes."""
+    reference = kind.reference(name, device)
+    matches = kind.check(reference)
+    reference.model.half()
+    return reference if matches(reference) else kind.reference(name, device)
+
+
 def _load(kind: _Kind, name: str, device: str) -> Any:
     label = f"preparing {name}"
-    if device not in ("auto", "cpu"):
-        return run_with_clock(label, lambda: kind.reference(name, device))
+    if (device := pick_device(device)) != "cpu":
+        return run_with_clock(label, lambda: _in_torch(kind, name, device))
     folder = _folder(kind, name)
     cached = _cached(kind, folder)
     if isinstance(cached, kind.compiled):

@@ -1,9 +1,8 @@
 """The names of models and devices, checked."""
 
 import os
-import re
 
-from vecsel.errors import InputError, InputTypeError, ModelError
+from vecsel.errors import InputTypeError, ModelError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -23,10 +22,3 @@ def model_name(model: object, role: str = "model") -> str | None:
     if os.path.isabs(name) or name.startswith("."):
         raise ModelError(f"there is no {role} folder at {name}")
     return name
-
-
-def check_device(device: object) -> None:
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
-        raise InputError(
-            f'got device={device!r}, expected "auto", "cpu", "cuda", "cuda:N" or "mps"'
-        )

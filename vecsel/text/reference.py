@@ -103,12 +103,9 @@ def _load(kind: str, name: str, device: str) -> Any:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
     import sentence_transformers
-    import torch
 
     # It reads the variable once, and the program may have imported it before us.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise ModelError(f'got device={device!r}, but torch finds no GPU; use device="auto"')
     create = getattr(sentence_transformers, kind)
     with quietly():
         try:
@@ -173,7 +170,9 @@ class ReferenceModel:
 
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
         encode = self.model.encode_query if task == "query" else self.model.encode_document
-        return np.asarray(encode(texts, prompt=prompt, show_progress_bar=False), np.float32)
+        size = 32 if self.model.device.type == "cpu" else 256
+        vectors = encode(texts, prompt=prompt, batch_size=size, show_progress_bar=False)
+        return np.asarray(vectors, np.float32)
 
 
 class ReferencePairModel:
@@ -224,6 +223,6 @@ class ReferenceTokenModel:
                 "modality": "text",
             }
             with torch.inference_mode():
-                vectors = self.model(features)["token_embeddings"].cpu().numpy()
+                vectors = self.model(features)["token_embeddings"].float().cpu().numpy()
             found.update(zip(batch, vectors, strict=True))
         return [found[place] for place in range(len(encodings))]

@@ -1,0 +1,1 @@
+"""Thin layers over `Index`. Each needs its own extra, such as vecsel[langchain]."""

@@ -17,7 +17,10 @@ from vecsel.cli.main import main
 from vecsel.devices import pick_device
 from vecsel.search import calibration, routes
 
+# Test workers start after this, and would wait on each other's spinning threads.
 os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
     "HAYSTACK_TELEMETRY_ENABLED": "false",
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -50,6 +53,9 @@ class Route:
             monkeypatch.setattr(routes, "GRAPH_ROWS", 2000)
             monkeypatch.setattr(routes, "ROWS_PER_ESTIMATE", 1)
             monkeypatch.setattr(calibration, "ROWS_PER_ESTIMATE", 1)
+        if name == "signs":
+            monkeypatch.setattr(routes, "SIGN_DIMENSIONS", 0)
+        monkeypatch.setattr(routes, "SIGN_ROWS", 0 if name == "signs" else 10**9)
         if name == "gpu":
             self.recall, self.device = 1.0, "cuda" if pick_device("auto") == "cuda" else "cpu"
             monkeypatch.setattr(routes, "GPU_ROWS", 0)
@@ -57,6 +63,7 @@ class Route:
         functions = {
             "exact": "search_exactly",
             "scan": "scan",
+            "signs": "sift",
             "graph": "walk",
             "gpu": "search_lists",
         }
@@ -71,7 +78,7 @@ class Route:
         return call
 
 
-@pytest.fixture(params=["exact", "scan", "graph", "gpu"])
+@pytest.fixture(params=["exact", "scan", "signs", "graph", "gpu"])
 def route(request, monkeypatch):
     route = Route(request.param, monkeypatch)
     yield route

@@ -53,7 +53,7 @@ def _constant_dimensions(vectors, random):
 @pytest.mark.parametrize(
     "change", [_unnormalised, _duplicated, _far_from_origin, _constant_dimensions]
 )
-@pytest.mark.parametrize("name", ["exact", "scan", "graph"])
+@pytest.mark.parametrize("name", ["exact", "scan", "signs", "graph"])
 def test_awkward_vectors_keep_the_recall(monkeypatch, name, change):
     route = Route(name, monkeypatch)
     index, oracle = filled(change(embeddings(ROWS, 100), np.random.default_rng(0)))
@@ -70,13 +70,16 @@ def test_queries_unlike_the_rows_keep_the_recall(route):
     assert oracle.search_recall(index, queries, weighting="none") >= route.recall
 
 
-def test_scan_keeps_the_recall_on_sparse_vectors():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("name", ["scan", "signs"])
+def test_scan_keeps_the_recall_on_sparse_vectors(monkeypatch, name):
+    route, random = Route(name, monkeypatch), np.random.default_rng(0)
     index, oracle = filled(
         random.exponential(size=(ROWS, 384)) * (random.random((ROWS, 384)) < 0.02)
     )
     for sign in (1, -1):
         assert oracle.search_recall(index, sign * random.random((100, 384))) >= 0.99
+    assert oracle.search_recall(index, np.eye(100, 384)) >= 0.99
+    assert route.calls[name]
 
 
 def test_all_copies_of_a_vector_are_found(route):
@@ -239,7 +242,7 @@ def test_kernels_are_right_without_avx512(target):
         from conftest import Route
         from oracle import Oracle, as_documents, embeddings
         import vecsel
-        for name in ("exact", "scan", "graph"):
+        for name in ("exact", "scan", "signs", "graph"):
             for dimension in (6, 100, 768):
                 with pytest.MonkeyPatch.context() as patch:
                     route = Route(name, patch)

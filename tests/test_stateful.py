@@ -114,6 +114,8 @@ def test_any_run_of_writes_and_searches_matches_a_plain_model(
     route, steps, recalls = Route("graph", monkeypatch), collections.Counter(), []
     for module, name, value in (
         (routes, "EXACT_ROWS", 40),
+        (routes, "SIGN_ROWS", 400),
+        (routes, "SIGN_DIMENSIONS", 0),
         (routes, "GRAPH_ROWS", 1800),
         (searcher, "LISTED_K", 64),
         (draft, "SEGMENT_ROWS", 3000),
@@ -133,6 +135,6 @@ def test_any_run_of_writes_and_searches_matches_a_plain_model(
         assert machine.index.verify()["documents"] == len(machine.oracle.documents)
         recalls += machine.recalls
     assert np.mean(recalls) >= 0.99
-    assert (len(steps), len(route.calls)) == (6, 3)
+    assert (len(steps), len(route.calls)) == (6, 4)
     record_property("random steps", steps.total())
-    record_property("their mean recall", np.mean(recalls))
+    record_property("their mean recall", float(np.mean(recalls)))

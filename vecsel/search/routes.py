@@ -15,6 +15,7 @@ from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_li
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
+from vecsel.search.signs import Signs, make_signs, sift
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
 from vecsel.store.segment import Segment
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from vecsel.gpu.resident import Resident
 
 EXACT_ROWS = 1024  # up to here, codes save less than they cost
-GRAPH_ROWS = 40_000  # from here, a segment gets a graph
+SIGN_ROWS = 3000  # from here, signs save more than they cost
+SIGN_DIMENSIONS = 96  # with fewer, they rule out too few rows
+GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 40_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
@@ -65,6 +68,7 @@ class Router:
         self._damaged_graph: tuple[int, int] | None = None
         self._codes: Codes | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
+        self._signs: dict[bool, tuple[Codes, Signs]] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
 
@@ -152,10 +156,25 @@ class Router:
         self._codes = codes
         return codes
 
+    def _signs_for(self, job: Job, codes: Codes, scope: Scope) -> Signs | None:
+        """Return signs for a segment that has no graph, if most of what they cover is in scope."""
+        rows, dimension = self.table.vectors.shape
+        if (
+            scope.count < max(SIGN_ROWS, rows // 4)
+            or dimension < SIGN_DIMENSIONS
+            or rows >= GRAPH_ROWS
+        ):
+            return None
+        local = len(job.variance) > 0
+        if (known := self._signs.get(local)) is None or known[0] is not codes:
+            weights = job.weights if local else np.ones_like(job.weights)
+            known = self._signs[local] = codes, make_signs(self.table, codes, weights, job.variance)
+        return known[1]
+
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
         if recall < 1 and scope.count > EXACT_ROWS:
-            self.coded(job)
+            self._signs_for(*self.coded(job), scope)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""
@@ -173,6 +192,9 @@ class Router:
             return
         graph, (job, codes) = self.graph(), self.coded(job)
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
+        if graph is None and (signs := self._signs_for(job, codes, scope)):
+            sift(self.table, codes, signs, job, base, scope.mask, errors)
+            return
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
         # A walk passes through the rows out of scope too, and grows with k.
         cost *= math.sqrt(max(job.scores.shape[1] / WALK_K, 1) * self.segment.rows / scope.count)

@@ -133,3 +133,40 @@ def prefetch(typing: Any, array: Any, row: Any) -> Any:
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, row), generate
+
+
+@intrinsic
+def count_mismatches(typing: Any, words: Any, planes: Any, out: Any) -> Any:
+    """For each column of `words` (w, n), write how many of its bits differ from `planes` (w, 3).
+
+    The three planes count once, twice and four times. n is a multiple of 16, and `out` is int32.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        bits, wanted, sums = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        count, columns = cgutils.unpack_tuple(builder, bits.shape)
+        zero, narrow = _splat(_I64, 16, 0), ir.VectorType(_I32, 16)
+        totals = [cgutils.alloca_once(builder, zero.type) for _ in range(3)]
+        with cgutils.for_range_slice(builder, _I64(0), columns, _I64(16)) as (column, _):
+            for total in totals:
+                builder.store(zero, total)
+            with cgutils.for_range(builder, count) as word:
+                at = builder.gep(bits.data, [builder.add(builder.mul(word.index, columns), column)])
+                own = builder.load(builder.bitcast(at, zero.type.as_pointer()), align=8)
+                for plane, total in enumerate(totals):
+                    place = builder.add(builder.mul(word.index, _I64(3)), _I64(plane))
+                    one = builder.load(builder.gep(wanted.data, [place]))
+                    first = builder.insert_element(zero, one, _I32(0))
+                    each = builder.shuffle_vector(first, first, _splat(_I32, 16, 0))
+                    ones = _call(builder, "llvm.ctpop.v16i64", zero.type, builder.xor(own, each))
+                    builder.store(builder.add(builder.load(total), ones), total)
+            result = zero
+            for total in reversed(totals):
+                result = builder.add(builder.add(result, result), builder.load(total))
+            target = builder.bitcast(builder.gep(sums.data, [column]), narrow.as_pointer())
+            builder.store(builder.trunc(result, narrow), target, align=4)
+
+    return types.void(words, planes, out), generate

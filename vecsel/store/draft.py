@@ -110,13 +110,13 @@ class Draft:
     def due_merge(self) -> tuple[int, int] | None:
         """Return a run of parts that is worth merging.
 
-        A part is merged once the parts after it reach half its size, so there are O(log n) parts
-        and a row is rewritten O(log n) times. It is rewritten alone once a quarter is dead.
+        A part is merged once the parts after it reach a third of its size, so there are O(log n)
+        parts and a row is rewritten O(log n) times. It is rewritten alone once a quarter is dead.
         """
         sizes = [part.passages for part in self.parts]
         for place, part in enumerate(self.parts):
             later = sum(sizes[place + 1 :])
-            if later and 2 * later >= sizes[place] and sizes[place] + later <= SEGMENT_ROWS:
+            if later and 3 * later >= sizes[place] and sizes[place] + later <= SEGMENT_ROWS:
                 return place, len(sizes)
             if 4 * sizes[place] < 3 * part.segment.rows:
                 return place, place + 1

@@ -24,8 +24,4 @@ def test_shards_on_a_real_ray_that_stays_on_loopback(hotels, tmp_path):
     if calls.exists():
         lines = [line for line in calls.read_text().splitlines() if "AF_INET" in line]
         assert lines
-        assert not [
-            line
-            for line in lines
-            if "bind(" not in line and not re.search(r'127\.0\.0\.1"|"::1"', line)
-        ]
+        assert not [line for line in lines if not re.search(r'127\.0\.0\.1"|"::1"', line)]

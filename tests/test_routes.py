@@ -156,7 +156,7 @@ def test_results_stay_right_through_adds_replacements_deletes_and_reopening(rout
 
 
 def test_a_later_segment_is_searched_as_well_as_the_first(route):
-    index, oracle = filled(embeddings(3 * ROWS, 100))
+    index, oracle = filled(embeddings(4 * ROWS, 100))
     index.add(later := as_documents(embeddings(ROWS, 100, seed=2), "later"))
     oracle.add(later)
     assert index.info()["segments"] == 2

@@ -8,6 +8,7 @@ import pytest
 
 import vecsel
 from vecsel.classify import saving
+from vecsel.integrations.ray import layout, serving
 from vecsel.store import tables
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
@@ -20,7 +21,7 @@ def stored(request, tmp_path):
 
 
 def test_every_version_has_its_fixtures():
-    assert len(FIXTURES) == max(tables.FORMAT_VERSION, saving.FORMAT_VERSION)
+    assert len(FIXTURES) == max(tables.FORMAT_VERSION, saving.FORMAT_VERSION, layout.FORMAT_VERSION)
 
 
 @pytest.mark.parametrize("source", ["index", "export.parquet"])
@@ -47,6 +48,16 @@ def test_an_old_classifier_gives_its_old_probabilities(stored):
     assert sorted(classifier.classes_) == ["farm", "mixed", "sea"]
     for text, chances in expected["probabilities"].items():
         assert classifier.predict_proba([text])[0] == pytest.approx(chances, abs=1e-3)
+
+
+def test_old_shards_are_found_where_they_were_put(stored):
+    folder, expected = stored
+    manifest = layout.Manifest.read(root := layout.Place.of(folder, None))
+    place = manifest.shard(root, 1)
+    assert place.path == f"{folder}/build-0123456789abcdef/shard-00001"
+    shutil.copytree(folder / "index", place.path)
+    assert serving.Shard(place, manifest.checksums[1], "cpu").describe()[2] == 4
+    assert {id: layout.shard_of(id, 1000) for id in expected["documents"]} == expected["shards"]
 
 
 def test_verify_covers_an_indexs_own_encoder(stored, path):

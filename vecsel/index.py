@@ -79,7 +79,7 @@ class Index(Searchable):
         self._store = Store(
             self.path, Settings(language or "en", self._model.asked), readonly=readonly
         )
-        self._searcher: Searcher | None = None
+        self._last_view: LocalView | None = None
         try:
             stored = self._store.snapshot().settings
             if language not in (None, stored.language):
@@ -98,7 +98,7 @@ class Index(Searchable):
     def close(self) -> None:
         """Wait for a write in progress, then let go of the files. Hits stay readable."""
         self._store.close()
-        self._searcher = None
+        self._last_view = None
         self._model.unload()
 
     def __enter__(self) -> Self:
@@ -135,15 +135,15 @@ class Index(Searchable):
             return False
 
     def _current(self) -> Searcher:
-        snapshot, searcher = self._store.snapshot(), self._searcher
-        if searcher is None or searcher.snapshot is not snapshot:
-            searcher = self._searcher = Searcher(
-                snapshot, self._store.files, self._model.device, searcher
-            )
-        return searcher
+        return self._view().searcher
 
     def _view(self) -> LocalView:
-        return LocalView(self._current())
+        snapshot, view = self._store.snapshot(), self._last_view
+        if view is None or view.snapshot is not snapshot:
+            previous = view and view.searcher
+            searcher = Searcher(snapshot, self._store.files, self._model.device, previous)
+            view = self._last_view = LocalView(searcher)
+        return view
 
     def _write(self, change: Callable[[Draft], _Result]) -> _Result:
         """Commit a change, then merge and build whatever that has made due."""

@@ -28,7 +28,7 @@ EXACT_ROWS = 1024  # up to here, codes save less than they cost
 SIGN_ROWS = 3000  # from here, signs save more than they cost
 SIGN_DIMENSIONS = 96  # with fewer, they rule out too few rows
 GRAPH_ROWS = 60_000  # from here, a segment gets a graph
-GPU_ROWS = 40_000  # from here, a segment is searched on a GPU if there is one
+GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
 

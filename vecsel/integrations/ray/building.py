@@ -5,6 +5,7 @@ Each task writes only its own files, whole, so Ray can run it again after a kill
 
 import contextlib
 import itertools
+import re
 import secrets
 import shutil
 from dataclasses import dataclass
@@ -28,9 +29,11 @@ from vecsel.integrations.ray.serving import open_shard
 from vecsel.progress import progress_bar
 from vecsel.records import IngestCounts, Split
 from vecsel.store.database import storage_errors
+from vecsel.store.disk import TEMPORARY
 
 PIECE_BYTES = 1 << 28  # of a source, dealt by one task, which holds them all
 _RETRIES = 5
+_OWN_FILE = re.compile("|".join([re.escape(MANIFEST), BUILD.pattern, TEMPORARY.pattern]))
 
 
 @dataclass(frozen=True)
@@ -152,9 +155,7 @@ def build(
     """Publish new shards at `root`, in place of any that are there. `options` complete the plan."""
     import_faiss()  # a broken installation should fail here, and not after the encoding
     with storage_errors(Path(root.path)):
-        if any(
-            one.base_name != MANIFEST and not BUILD.fullmatch(one.base_name) for one in root.list()
-        ):
+        if any(not _OWN_FILE.fullmatch(one.base_name) for one in root.list()):
             raise FormatError(f"{root.path} holds other files; name a new or empty folder")
     first = readers[0]
     plan = Plan(

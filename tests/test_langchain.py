@@ -102,3 +102,31 @@ def test_langchains_indexing_api_keeps_the_store_in_step():
     for texts in ("abc", "bcd"):
         synchronize(map(Document, texts), manager, store, cleanup="full", key_encoder="sha256")
     assert sorted(found.page_content for found in store.similarity_search("a", 9)) == list("bcd")
+
+
+async def test_a_threshold_works_without_blocking(stores):
+    options = {
+        "search_type": "similarity_score_threshold",
+        "search_kwargs": {"score_threshold": 0.9},
+    }
+    retriever = stores[0].as_retriever(**options)
+    assert await retriever.ainvoke("text 3") == retriever.invoke("text 3") != []
+
+
+def test_what_would_go_wrong_unseen_is_refused(hotels):
+    store = VecselVectorStore(index=hotels)
+    for call, message in (
+        (lambda: VecselVectorStore(Unit(size=384), index=hotels), "gives other vectors"),
+        (lambda: store.delete(["aurelia#0"]), "only whole documents"),
+        (lambda: store.similarity_search("a", score_threshold=0.5), "needs search_type"),
+        (lambda: store.similarity_search("a", where={}), "option 'where'"),
+        (lambda: store.similarity_search("a", filter=bool), "a function cannot"),
+    ):
+        with pytest.raises(vecsel.VecselError, match=message):
+            call()
+
+    class Same(Unit):
+        def embed_documents(self, texts):
+            return hotels.encode(texts, kind="passage").tolist()
+
+    assert VecselVectorStore(Same(size=384), index=hotels).get_by_ids(["aurelia"])

@@ -103,6 +103,8 @@ def test_a_real_vector_store_index_searches_in_every_way(hotels, path):
             (hit.document_id, hit.text) for hit in hits
         ]
         assert "dog" in found[0].text.lower() or "pet" in found[0].text.lower()
+    index.update_ref_doc(Document(id_="aurelia", text="Birds only."))
+    assert store.client.get("aurelia").passages == ["Birds only."]
     index.delete_ref_doc("aurelia")
     assert index.as_retriever(doc_ids=["aurelia"]).retrieve(question) == []
 
@@ -116,3 +118,5 @@ def test_an_existing_index_gives_nodes(hotels):
         hit.metadata,
         hit.document_id,
     )
+    with pytest.raises(vecsel.InputError, match="one at a time"):
+        index.as_retriever(doc_ids=["aurelia", "tiber"]).retrieve("Dogs?")

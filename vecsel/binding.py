@@ -167,7 +167,8 @@ class ModelBinding:
         if (name := self.asked or settings.model) is None:
             raise ModelError(
                 "this index was filled with vectors and has no model, so it cannot encode text; "
-                "pass vectors (--vector), or name the model that made them (model=, --model)"
+                "pass vectors (--vector) or the embedder that made them, name their model "
+                '(model=, --model), or use mode="keyword"'
             )
         encoder = self._load(name)
         if settings.dimension not in (None, encoder.dimension):

@@ -140,7 +140,7 @@ class Index(Searchable):
     def _view(self) -> LocalView:
         snapshot, view = self._store.snapshot(), self._last_view
         if view is None or view.snapshot is not snapshot:
-            previous = view and view.searcher
+            previous = view.searcher if view else None
             searcher = Searcher(snapshot, self._store.files, self._model.device, previous)
             view = self._last_view = LocalView(searcher)
         return view

@@ -1,5 +1,6 @@
 """A LangChain vector store. Its retriever is `as_retriever()`."""
 
+import asyncio
 import contextlib
 import uuid
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,16 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 from vecsel import records
 from vecsel.checks import check_choice
 from vecsel.errors import InputError, UnknownDocumentError
-from vecsel.integrations.common import Place, as_record, open_index, record_model, to_encode
+from vecsel.integrations.common import (
+    Place,
+    as_record,
+    check_embedder,
+    open_index,
+    record_model,
+    search_options,
+    to_encode,
+)
+from vecsel.queries import listed
 from vecsel.records import SPLITS, Floats, Hit, Split, Where
 from vecsel.text.encoder import unit_rows
 from vecsel.text.split import split_text
@@ -29,6 +39,13 @@ def _records(count: int, metadatas: Metadatas, ids: Ids) -> list[tuple[str, dict
             raise InputError(f"got {len(given)} {name} for {count} texts")
     named = (id or str(uuid.uuid4()) for id in ids or [None] * count)
     return list(zip(named, metadatas or [{}] * count, strict=True))
+
+
+def _options(options: dict[str, Any]) -> dict[str, Any]:
+    if "score_threshold" in options:
+        raise InputError('a score_threshold needs search_type="similarity_score_threshold"')
+    options.pop("fetch_k", None)  # other stores need it because they filter after the search
+    return search_options(options)
 
 
 class VecselVectorStore(VectorStore):
@@ -55,6 +72,8 @@ class VecselVectorStore(VectorStore):
             embedding,
             split,
         )
+        if embedding is not None:
+            check_embedder(self.index, embedding.embed_documents)
 
     @property
     def embeddings(self) -> Embeddings | None:
@@ -102,7 +121,7 @@ class VecselVectorStore(VectorStore):
         self, texts: Iterable[str], metadatas: Metadatas = None, *, ids: Ids = None, **unused: Any
     ) -> list[str]:
         """A known id replaces its text. LangChain's indexing API passes a `batch_size`."""
-        texts = list(texts)
+        texts = listed(texts)
         rows = zip(_records(len(texts), metadatas, ids), texts, strict=True)
         if self._embedding is None:
             record_model(self.index)
@@ -131,6 +150,9 @@ class VecselVectorStore(VectorStore):
         """Delete by ids, by a filter, or by both at once. An unknown id is ignored."""
         if ids is None and not filter:
             raise InputError("got no ids and no filter; to delete all, pass list(store.index)")
+        for id in ids or ():
+            if "#" in id and id not in self.index and id.rpartition("#")[0] in self.index:
+                raise InputError(f"{id!r} is one passage; only whole documents can be deleted")
         if filter:
             matching = self.index.ids(filter)
             ids = matching if ids is None else list(set(ids).intersection(matching))
@@ -160,7 +182,7 @@ class VecselVectorStore(VectorStore):
         """The scores are those of `Index.search`: higher is better."""
         embeds = self._embedding is not None and options.get("mode") != "keyword"
         vector = self._vector(query) if embeds else None
-        hits = self.index.search(query, k, where=filter, vector=vector, **options)
+        hits = self.index.search(query, k, where=filter, vector=vector, **_options(options))
         return [(self._document(hit), hit.score) for hit in hits]
 
     def similarity_search(
@@ -173,13 +195,17 @@ class VecselVectorStore(VectorStore):
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Where | None = None, **options: Any
     ) -> list[Document]:
-        return list(map(self._document, self.index.search(embedding, k, where=filter, **options)))
+        return list(
+            map(self._document, self.index.search(embedding, k, where=filter, **_options(options)))
+        )
 
     def _with_vectors(
         self, query: str | None, vector: Any, k: int, filter: Where | None = None, **options: Any
     ) -> tuple[list[Hit], Floats]:
         queries, vectors = (vector, None) if query is None else ([query], vector)
-        results = self.index.search_many(queries, k, where=filter, vectors=vectors, **options)
+        results = self.index.search_many(
+            queries, k, where=filter, vectors=vectors, **_options(options)
+        )
         return results[0], results.vectors(0)
 
     def _similarity_search_with_relevance_scores(
@@ -192,10 +218,16 @@ class VecselVectorStore(VectorStore):
         cosines = (unit_rows(vectors) @ unit_rows(vector)[0]).clip(0, 1)
         return list(zip(map(self._document, hits), cosines.tolist(), strict=True))
 
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        search = self._similarity_search_with_relevance_scores
+        return await asyncio.to_thread(search, query, k, **options)
+
     def _diverse(
         self, query: str | None, vector: Floats, k: int, fetch_k: int, share: float, **options: Any
     ) -> list[Document]:
-        hits, vectors = self._with_vectors(query, vector, max(k, fetch_k), **options)
+        hits, vectors = self._with_vectors(query, vector, fetch_k, **options)
         picks = maximal_marginal_relevance(vector, vectors, share, k)
         return [self._document(hits[pick]) for pick in picks]
 

@@ -19,7 +19,7 @@ from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_
 
 from vecsel.errors import InputError, UnknownDocumentError
 from vecsel.index import Index
-from vecsel.integrations.common import Place, open_index, record_model
+from vecsel.integrations.common import Place, open_index, record_model, search_options
 from vecsel.records import Document, Where
 
 _ID, _SOURCE, _CONTENT, _TYPE = "_node_id", "_source_id", "_node_content", "_node_type"
@@ -205,13 +205,18 @@ class VecselVectorStore(BasePydanticVectorStore):
             if len(query.doc_ids) == 1 and query.doc_ids[0] in index:
                 options["document"] = query.doc_ids[0]
             else:
+                known = {id for id in query.doc_ids if id in index}
+                if known - set(index.ids({_SOURCE: {"$in": query.doc_ids}})):
+                    raise InputError(
+                        "of documents that LlamaIndex did not add, search one at a time"
+                    )
                 where = {"$and": [where, {_SOURCE: {"$in": query.doc_ids}}]}
         mode = options.setdefault("mode", mode)
         by_vector = mode == "dense" and query.query_embedding is not None
         asked: Any = query.query_embedding if by_vector else query.query_str
         k = (mode == "hybrid" and query.hybrid_top_k) or query.similarity_top_k
         vector = None if by_vector else query.query_embedding
-        hits = index.search(asked, k, where=where, vector=vector, **options)
+        hits = index.search(asked, k, where=where, vector=vector, **search_options(options))
         nodes = [_node(hit.document_id, hit.passage, hit.text, hit.metadata) for hit in hits]
         scores, ids = [hit.score for hit in hits], [node.node_id for node in nodes]
         return VectorStoreQueryResult(nodes, scores, ids)

@@ -223,4 +223,8 @@ def _remember(json: bytes) -> Filter:
 def parse_filter(where: object) -> Filter | None:
     if where is None or (isinstance(where, Mapping) and not where):
         return None
+    if callable(where):
+        raise InputTypeError(
+            'a function cannot be a filter; use a dictionary like {"city": "Rome"}'
+        )
     return _remember(to_json(_plain(where), "the filter"))

@@ -87,7 +87,7 @@ def _take_signs(rows: Floats, codes: Codes, signs: Signs, block: int, work: Floa
 
 @functools.cache
 def _flips(size: int) -> Floats:
-    return (np.random.default_rng(0).choice([-1, 1], (2, size)) / np.sqrt(size)).astype(np.float32)
+    return np.array(np.random.default_rng(0).choice([-1, 1], (2, size)) / np.sqrt(size), np.float32)
 
 
 def make_signs(table: Table, codes: Codes, weights: Floats, variance: Doubles) -> Signs:
@@ -191,9 +191,8 @@ def _sift(
                 if not any_passes:
                     continue
                 for place in range(16):
-                    row = block * BLOCK + start + place
-                    passed[count] = row
-                    count += (not some[place] < least) & (row < len(codes.scales))
+                    passed[count] = number = block * BLOCK + start + place
+                    count += (not some[place] < least) & (number < len(codes.scales))
             for place in range(count):
                 prefetch(codes.packed, np.int64(passed[place]))
             estimator = Estimator(saved[0], saved[1], saved[2], saved[3], saved[4])

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import time
 
 import ledger
 import numpy as np
@@ -384,3 +385,23 @@ def test_a_rollback_journal_is_never_played(stored, path):
     (path / f"{CATALOGUE}-journal").write_bytes(b"x" * 1024)
     with pytest.raises(vecsel.FormatError, match="never writes"):
         vecsel.Index(path)
+
+
+def test_removing_the_commit_file_of_an_open_index_loses_nothing(path):
+    with vecsel.Index(path) as early, vecsel.Index(path, readonly=True) as reader:
+        early.add(np.ones((2, 16)))
+        assert len(early) == len(reader) == 2
+        (path / "last.commit").unlink()
+        with vecsel.Index(path) as late:
+            late.add(np.ones((9000, 16)))
+        with pytest.raises(vecsel.UnknownDocumentError):
+            early.delete("absent")  # which ends by removing the files that it does not know
+        time.sleep(0.25)
+        assert len(reader) == reader.verify()["documents"] == 9002
+
+
+@pytest.mark.parametrize("name", ["models/mine/typo", "my model", "netvlad:0"])
+def test_a_model_name_that_could_not_be_read_back_is_never_stored(path, name):
+    with pytest.raises(vecsel.ModelError, match="no model folder"):
+        vecsel.Index(path, model=name)
+    assert not path.exists()

@@ -8,14 +8,16 @@ import contextlib
 import functools
 import os
 import struct
+import time
 import weakref
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from xxhash import xxh3_64_digest
 
 BEACON = "last.commit"
 _FIELDS = struct.Struct("<qq")
+_TRUSTED_SECONDS = 0.2
 _SIZE = _FIELDS.size + 8
 
 
@@ -32,20 +34,24 @@ def _packed(version: int, settled: bool) -> bytes:
 
 class Beacon:
     def __init__(self, folder: Path) -> None:
-        self._path, self._descriptor = folder / BEACON, -1
+        self._path, self._trusted_until = folder / BEACON, 0.0
+        self._file: IO[bytes] | None = None
 
     def shows(self, version: int) -> bool:
         """Tell whether no commit after this version has begun. False means that it is unknown."""
-        if self._descriptor < 0:
+        if (file := self._file) is None or time.monotonic() > self._trusted_until:
             return False
-        return os.pread(self._descriptor, _SIZE, 0) == _packed(version, True)
+        return os.pread(file.fileno(), _SIZE, 0) == _packed(version, True)
 
     def watch(self) -> None:
-        """Open the file for `shows`, once it is there."""
-        if self._descriptor < 0 and hasattr(os, "pread"):
-            with contextlib.suppress(OSError):
-                self._descriptor = os.open(self._path, os.O_RDONLY)
-                weakref.finalize(self, os.close, self._descriptor)
+        """Open the file for `shows`. Someone may remove it, so that holds only for a moment."""
+        with contextlib.suppress(OSError):
+            known = self._file and os.fstat(self._file.fileno())
+            if hasattr(os, "pread") and not (known and os.path.samestat(known, self._path.stat())):
+                # One that is replaced stays open, since another thread may be reading it.
+                self._file = self._path.open("rb", buffering=0)
+                weakref.finalize(self, self._file.close)
+            self._trusted_until = time.monotonic() + _TRUSTED_SECONDS
 
     def read(self) -> Mark | None:
         """Return None if the file is missing or damaged."""

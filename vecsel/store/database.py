@@ -1,4 +1,4 @@
-"""SQLite connections and the writer lock, kept safe across threads, processes and forks."""
+"""SQLite connections, kept safe across threads, processes and forks."""
 
 import contextlib
 import os

@@ -13,6 +13,7 @@ from vecsel.store.arrays import ArrayFile
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
+HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 NETVLAD = "netvlad:"  # starts the name of a model that is stored with its index
 
 

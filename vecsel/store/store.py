@@ -78,7 +78,8 @@ class Store:
             raise ReadOnlyError("this index was opened with readonly=True")
         self.snapshot()  # a closed index takes no lock
         with self._turn(), self._lock():
-            self.snapshot()
+            if self._catalogue is not None:
+                self._refresh(self._catalogue)  # from SQLite itself: a stale list would lose data
             try:
                 self._writer = (os.getpid(), threading.get_ident())
                 return work()
@@ -91,6 +92,7 @@ class Store:
         if self._catalogue is None or self._catalogue.in_doubt():
             return
         # Ask the catalogue what to keep: an interrupted commit may still have landed.
+        self._refresh(self._catalogue)
         keep = {part.segment.name for part in self.snapshot().parts}
         if leftovers := list(self.files.leftovers(keep)):
             self._catalogue.checkpoint()

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_digest
 from vecsel.errors import FormatError
 from vecsel.store.beacon import BEACON
 from vecsel.store.files import Files
-from vecsel.store.snapshot import NETVLAD, ModelRecord, Part, Settings, Snapshot
+from vecsel.store.snapshot import HUB_NAME, NETVLAD, ModelRecord, Part, Settings, Snapshot
 from vecsel.weights import Moments
 
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ _SCHEMA = (
 )
 _MOMENTS_HEAD = struct.Struct("<qd")
 # A trained encoder, whose name becomes a folder's; a model's name; or a folder, by its full path.
-_MODEL = re.compile(rf"{NETVLAD}[0-9a-f]{{16}}|\w[\w.-]*(/\w[\w.-]*)?|(/|\\\\|[A-Z]:\\).*")
+_MODEL = re.compile(rf"(?s){NETVLAD}[0-9a-f]{{16}}|{HUB_NAME}|(/|\\\\|[A-Z]:\\).*")
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:

@@ -1,8 +1,10 @@
 """The names of models and devices, checked."""
 
 import os
+import re
 
 from vecsel.errors import InputTypeError, ModelError
+from vecsel.store.snapshot import HUB_NAME
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -19,6 +21,6 @@ def model_name(model: object, role: str = "model") -> str | None:
     name = os.path.expanduser(os.fspath(model))
     if os.path.isdir(name):
         return os.path.realpath(name)
-    if os.path.isabs(name) or name.startswith("."):
+    if not re.fullmatch(HUB_NAME, name):
         raise ModelError(f"there is no {role} folder at {name}")
     return name

@@ -102,7 +102,9 @@ def _encoding(count: int, device: str, folder: Path) -> list[Row]:
     words, random = [f"w{number}" for number in range(30_000)], np.random.default_rng(SEED)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     shape = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
-    BertModel(BertConfig(len(vocabulary), **shape)).save_pretrained(model := folder / "model")
+    BertModel(BertConfig(vocab_size=len(vocabulary), **shape)).save_pretrained(
+        model := folder / "model"
+    )
     BertTokenizer({word: place for place, word in enumerate(vocabulary)}).save_pretrained(model)
     sizes = random.integers(6, 40, count)
     texts = [

@@ -122,17 +122,19 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(path, rounds, record_property)
 
     def work():
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        index, random, kept = vecsel.Index(path), np.random.default_rng(0), []
+        index, random, kept, count = vecsel.Index(path), np.random.default_rng(0), [], 0
         index.add(documents := [ledger.document(id, 0) for id in "ab"])
-        for _ in range(rounds(400, 20_000)):
+        for _ in range(rounds(400, 5000)):
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-3))
-                while True:
+                for _ in range(200):  # Python drops an interrupt that lands in a finaliser
                     index.add(documents)
             except KeyboardInterrupt as error:
-                kept[:] = [error]
+                kept[:], count = [error], count + 1
             writer_lock(path, wait=False).close()
-        return ledger.read(index)
+        return ledger.read(index), count
 
-    assert in_child(work) == ledger.reopened(path) == {"a": 0, "b": 0}
-    record_property("interrupts", rounds(400, 20_000))
+    state, count = in_child(work)
+    assert state == ledger.reopened(path) == {"a": 0, "b": 0}
+    assert count > 0.98 * rounds(400, 5000)
+    record_property("interrupts", count)

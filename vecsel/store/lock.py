@@ -14,7 +14,7 @@ from typing import IO
 
 LOCK = "writer.lock"
 
-_held: "weakref.WeakSet[IO[bytes]]" = weakref.WeakSet()
+_held: "list[weakref.ref[IO[bytes]]]" = []  # not a WeakSet, whose callback would swallow a Ctrl-C
 _opening = threading.RLock()
 
 if sys.platform == "win32":
@@ -35,7 +35,8 @@ else:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
     def _in_child() -> None:
-        for file in list(_held):  # a child's copy would keep the parent's lock held
+        # A child's copy would keep the parent's lock held.
+        for file in filter(None, [reference() for reference in _held]):
             file.close()
         _opening.release()
 
@@ -48,7 +49,7 @@ def writer_lock(folder: Path, *, wait: bool = True) -> IO[bytes]:
     """Return the locked file, for a `with`. Without `wait`, raise OSError if the lock is held."""
     with _opening:
         file = (folder / LOCK).open("wb", buffering=0)
-        _held.add(file)
+        _held[:] = [*(other for other in _held if other() is not None), weakref.ref(file)]
     try:
         _lock(file, wait)
     except BaseException:

@@ -173,8 +173,8 @@ class Reader:
     def _ids(self, batch: Columns) -> list[str]:
         """A missing id is an empty one."""
         ids = batch.values(str(self.id))
-        if set(map(type, ids)) == {str}:
-            return ids
+        if set(map(type, ids)) <= {str, int}:
+            return list(map(str, ids))
         return ["" if id is None else _id_text(id) for id in ids]
 
     def _check_ids(self, rows: Rows, first: int) -> None:

@@ -161,8 +161,9 @@ def grouped_rows(
     stream = _within_limits(stream, numbers)
     if (np.diff(numbers) >= 0).all():
         return _whole_documents(stream, numbers)
+    # Sorting holds each row twice.
     row_bytes = sum(reader.source.size for reader in readers) / len(numbers)
-    return _sorted_on_disk(stream, numbers, _BUCKET_BATCHES * batch_rows(row_bytes), folder)
+    return _sorted_on_disk(stream, numbers, _BUCKET_BATCHES * batch_rows(2 * row_bytes), folder)
 
 
 def document_slices(rows: Rows) -> Iterator[slice]:

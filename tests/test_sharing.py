@@ -1,6 +1,7 @@
 """Threads and processes that share an index."""
 
 import collections
+import gc
 import itertools
 import multiprocessing
 import pickle
@@ -195,3 +196,16 @@ def test_read_only_folders_can_be_read_and_follow_a_writer(monkeypatch, path, tm
     folders = path, tmp_path / "with a log", tmp_path / "log alone"
     lines = run_python(code, *folders, under=unshared("-U")).splitlines()
     assert lines == [f"{len(state) - gone} 10" for gone in (0, 1, 1, 2, 1, 2)]
+
+
+def test_a_forked_child_can_close_an_index_whose_model_has_run():
+    index = vecsel.Index()
+    index.add([f"Sentence {number} is long enough to be encoded in bulk." for number in range(800)])
+
+    def work():
+        index.close()
+        gc.collect()
+        return "closed"
+
+    assert in_child(work) == "closed"
+    assert len(index.search("bulk")) == 10

@@ -1,8 +1,10 @@
 """An exported model, run by OpenVINO and `tokenizers`. This path imports no torch."""
 
+import ctypes
 import itertools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,6 +38,19 @@ Work = Iterator[tuple[list[int], list[Any]]]  # batches: their texts' places, an
 Keep = Callable[[list[int], Floats], None]  # copies a batch's outputs, which the next overwrites
 
 
+_networks: "weakref.WeakSet[_Network]" = weakref.WeakSet()
+
+
+def _keep_for_good() -> None:
+    """In a forked child, freeing a model would wait for threads that only the parent has."""
+    for network in list(_networks):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(network))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_for_good)
+
+
 def import_openvino() -> Any:
     """Import OpenVINO, which unless told otherwise reports the import to its makers."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -61,6 +76,7 @@ class _Network:
     def __init__(self, folder: Path, fields: tuple[str, ...], *, float32: bool) -> None:
         """Without `float32`, run in bfloat16 or float16 on processors that have them."""
         self._fields = fields
+        _networks.add(self)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()

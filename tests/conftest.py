@@ -1,4 +1,5 @@
 import collections
+import gc
 import json
 import multiprocessing
 import os
@@ -124,7 +125,12 @@ def run_python(code, *arguments, under=(), **options):
 
 def forked(work, *arguments):
     """Start work in a child, which is quick since it inherits the compiled kernels."""
-    child = multiprocessing.get_context("fork").Process(target=work, args=arguments, daemon=True)
+
+    def run():
+        gc.freeze()  # other tests' garbage holds native objects whose threads are not here
+        work(*arguments)
+
+    child = multiprocessing.get_context("fork").Process(target=run, daemon=True)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child.start()
     return child

@@ -3,17 +3,15 @@
 import collections
 import itertools
 import os
-import signal
 import time
 
 import ledger
 import numpy as np
-from conftest import forked, in_child
+from conftest import forked, run_python
 
 import vecsel
 from vecsel.search.routes import Router
 from vecsel.store.draft import Draft
-from vecsel.store.lock import writer_lock
 
 PHASES = ("add", "replace", "delete", "ingest", "merge", "graph")
 
@@ -117,24 +115,31 @@ def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half(
         record_property(*figure)
 
 
+INTERRUPTED = """
+import signal, sys, pathlib, ledger, numpy as np, vecsel
+from vecsel.store.lock import writer_lock
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+path, random, count = pathlib.Path(sys.argv[1]), np.random.default_rng(0), 0
+index = vecsel.Index(path)
+index.add(documents := [ledger.document(id, 0) for id in "ab"])
+for _ in range(int(sys.argv[2])):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-3))
+        for _ in range(200):  # Python drops an interrupt that lands in a finaliser
+            index.add(documents)
+    except KeyboardInterrupt as error:
+        kept, count = error, count + 1
+    writer_lock(path, wait=False).close()
+assert ledger.read(index) == {"a": 0, "b": 0}
+print(count)
+"""
+
+
 def test_ctrl_c_at_any_moment_leaves_no_lock_held(path, rounds, record_property):
     """A prompt keeps the last traceback, and with it whatever the stopped frames hold."""
-
-    def work():
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        index, random, kept, count = vecsel.Index(path), np.random.default_rng(0), [], 0
-        index.add(documents := [ledger.document(id, 0) for id in "ab"])
-        for _ in range(rounds(400, 5000)):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-3))
-                for _ in range(200):  # Python drops an interrupt that lands in a finaliser
-                    index.add(documents)
-            except KeyboardInterrupt as error:
-                kept[:], count = [error], count + 1
-            writer_lock(path, wait=False).close()
-        return ledger.read(index), count
-
-    state, count = in_child(work)
-    assert state == ledger.reopened(path) == {"a": 0, "b": 0}
+    places = [os.path.dirname(ledger.__file__), os.path.dirname(vecsel.__path__[0])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(places)}
+    count = int(run_python(INTERRUPTED, path, rounds(400, 5000), env=environment))
+    assert ledger.reopened(path) == {"a": 0, "b": 0}
     assert count > 0.98 * rounds(400, 5000)
     record_property("interrupts", count)

@@ -70,7 +70,9 @@ class Network(nn.Module):
         """Return a unit vector for each document of standardized words; 0 if it has none."""
         device, sums = self.mean.device, self.aggregator.sums
         if len(documents) > 1:
-            return self.aggregator.finish(sums(pack(documents, device)))
+            weigh = self.aggregator.weigh
+            dtype = torch.bfloat16 if weigh is not None and weigh.halved else torch.float32
+            return self.aggregator.finish(sums(pack(documents, device, dtype)))
         return self.aggregator.finish(
             sum(sums(pack([piece], device)) for piece in _pieces(documents[0]))
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,23 +26,54 @@ class Pack(NamedTuple):
 
     def grid(self) -> Tensor:
         """Return each document's rows, (documents, a round length), filled up with a gap's."""
-        sizes = torch.tensor(self.sizes, device=self.words.device)
-        places = torch.arange(-(-max(self.sizes[::2]) // 32) * 32, device=sizes.device)
-        starts = (sizes.cumsum(0) - sizes)[::2, None]
-        return torch.where(places < sizes[::2, None], starts + places, len(self.words) - 1)
+        sizes = np.array(self.sizes)
+        places = np.arange(-(-sizes[::2].max() // 16) * 16)
+        starts = (sizes.cumsum() - sizes)[::2, None]
+        rows = np.where(places < sizes[::2, None], starts + places, len(self.words) - 1)
+        return torch.from_numpy(rows).to(self.words.device)
 
 
-def pack(documents: Sequence[Any], device: Any = "cpu") -> Pack:
+def pack(documents: Sequence[Any], device: Any = "cpu", dtype: Any = torch.float32) -> Pack:
     """Pack arrays of shape (words, D)."""
     sizes = [size for words in documents for size in (len(words), _GAP)]
     sizes[-1] += -sum(sizes) % _ROUND
-    rows = torch.empty(sum(sizes), documents[0].shape[1])
-    pieces = rows.split(sizes)
-    for words, piece, gap in zip(documents, pieces[::2], pieces[1::2], strict=True):
-        piece.copy_(torch.from_numpy(words))
-        gap.zero_()
-    real = torch.cat(torch.arange(len(rows)).split(sizes)[::2])
-    return Pack(rows.to(device), sizes, real.to(device))
+    zeros = np.zeros((sizes[-1], documents[0].shape[1]), documents[0].dtype)
+    pieces = [piece for words in documents for piece in (words, zeros[:_GAP])]
+    rows = torch.from_numpy(np.concatenate([*pieces[:-1], zeros]))
+    real = np.flatnonzero(np.repeat([True, False] * len(documents), sizes))
+    return Pack(rows.to(device, dtype), sizes, torch.from_numpy(real).to(device))
+
+
+class _Lengths(torch.autograd.Function):
+    """The norm of the last axis, whose gradient takes one pass where torch's own takes three."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        lengths: Tensor = rows.norm(dim=-1, keepdim=True)
+        context.save_for_backward(rows, lengths)
+        return lengths
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        rows, lengths = context.saved_tensors
+        return rows * (gradient / lengths).where(lengths > 0, 0)
+
+
+class _GridSums(torch.autograd.Function):
+    """Each document's sums of `share * word` and of `share`. The words get no gradient.
+
+    Torch's own gradient for the shares is transposed, which makes all later steps slow.
+    """
+
+    @staticmethod
+    def forward(context: Any, shares: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(words)
+        return shares.mT @ words, shares.sum(1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        (words,), (of_sums, of_totals) = context.saved_tensors, gradients
+        return (words @ of_sums.mT).add_(of_totals[:, None]), None
 
 
 class TermWeights(nn.Module):
@@ -55,27 +87,33 @@ class TermWeights(nn.Module):
         ).to(memory_format=torch.channels_last)
         self.layer_norm, self.output = nn.LayerNorm(224), nn.Linear(224, 1)
         self.batch_norm = nn.BatchNorm1d(1)
-        self.half_precision = False  # only while training
+        self.half_precision = False
+
+    @property
+    def halved(self) -> bool:
+        return self.training and self.half_precision
 
     def forward(self, pack: Pack) -> Tensor:
         """Return (rows, 1), with 0 in the gaps."""
-        half = self.training and self.half_precision
-        with torch.autocast(pack.words.device.type, torch.bfloat16, enabled=half):
+        with torch.autocast(pack.words.device.type, torch.bfloat16, enabled=self.halved):
             # As an image one pixel high, the rows are convolved where they lie.
-            image = (pack.words.bfloat16() if half else pack.words)[None, None].permute(0, 3, 1, 2)
+            image = pack.words[None, None].permute(0, 3, 1, 2)
             parts = [layer(image).permute(0, 2, 3, 1).flatten(0, 2) for layer in self.convolutions]
             scores = self.output(self.layer_norm(torch.cat(parts, 1)).relu_()).float()
-        weights = (self.batch_norm(scores[pack.real]).tanh() + 1) / 2
-        return torch.zeros_like(scores).index_put_((pack.real,), weights)
+        # As one long row, which is normalised several times faster than a column.
+        normal = self.batch_norm(scores.index_select(0, pack.real).view(1, 1, -1))
+        weights = (2 * normal).sigmoid().view(-1, 1)  # (tanh + 1) / 2
+        return torch.zeros_like(scores).index_copy_(0, pack.real, weights)
 
 
 def residual_sums(pack: Pack, shares: Tensor, masses: Tensor, centres: Tensor) -> Tensor:
     """Return (documents, K, D): the sum over words of `share * word - mass * centre`.
 
-    The words, shares and masses are a pack's rows, or else its grid, with no mass in the gaps.
+    The words, shares and masses are a pack's rows, with no mass in the gaps. Or else they are its
+    grid, and the masses are the shares.
     """
     if shares.ndim == 3:
-        sums, totals = (shares.mT @ pack.words).float(), masses.sum(1).float()
+        sums, totals = (part.float() for part in _GridSums.apply(shares, pack.words))
     else:
         pairs = zip(pack.documents(shares), pack.documents(pack.words), strict=True)
         sums = torch.stack([share.T @ words for share, words in pairs])
@@ -105,12 +143,17 @@ class NetVLAD(nn.Module):
     def sums(self, pack: Pack) -> Tensor:
         """Return Eq. 1 for each document. The sums of a document's pieces add up."""
         weights: Any = 1.0 if self.weigh is None else self.weigh(pack)
-        if self.training and self.weigh and self.weigh.half_precision and not self._as_printed:
+        if self.weigh is not None and self.weigh.halved:
             # Each new shape of a 16-bit product is compiled, so here padding costs less.
             grid = pack.grid()
-            if grid.numel() <= _MOST_PADDING * len(pack.words):
-                words = functional.embedding(grid, pack.words.bfloat16())
-                pack, weights = pack._replace(words=words), weights[grid].bfloat16()
+            if self._as_printed or grid.numel() > _MOST_PADDING * len(pack.words):
+                pack = pack._replace(words=pack.words.float())
+            else:
+                words, weights = (
+                    rows.index_select(0, grid.ravel()).view(*grid.shape, -1).bfloat16()
+                    for rows in (pack.words, weights)
+                )
+                pack = pack._replace(words=words)
         logits = pack.words @ self.assignment.to(pack.words.dtype).T
         assigned = (weights * logits if self._as_printed else logits).softmax(-1)
         shares = weights * assigned
@@ -119,7 +162,7 @@ class NetVLAD(nn.Module):
     def finish(self, sums: Tensor) -> Tensor:
         if not self._unit_clusters:
             return functional.normalize(sums.flatten(1))
-        lengths = sums.norm(dim=2, keepdim=True)
+        lengths = _Lengths.apply(sums)
         gains = 1 / (lengths + 1)  # the 1 keeps a cluster that has next to nothing from growing
         whole = (gains * lengths).norm(dim=1, keepdim=True).clamp(min=1e-12)
         return (sums * (gains / whole)).flatten(1)
@@ -144,7 +187,7 @@ class Head(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         prototypes = self.prototypes()
         products = vectors.to(self.precision) @ prototypes.to(self.precision).T
-        return products.float() / prototypes.norm(dim=1)
+        return products.float() / _Lengths.apply(prototypes).T
 
 
 def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -125,7 +125,7 @@ def test_a_forked_child_searches_on_the_cpu(monkeypatch):
     expected = index.search(QUERIES[0])
     route.calls.clear()
     found = in_child(lambda: (index.search(QUERIES[0], recall=1.0), set(route.calls)))
-    assert found == (expected, {"exact"})
+    assert found == (expected, {"scan"})
 
 
 def test_a_gpu_writer_builds_graphs_only_when_it_optimizes(monkeypatch, path):

@@ -179,6 +179,31 @@ def test_recall_of_one_is_exact_where_there_is_a_graph(monkeypatch):
     )
 
 
+@pytest.mark.parametrize(
+    "change", [_unnormalised, _duplicated, _far_from_origin, _constant_dimensions]
+)
+def test_codes_rule_out_no_row_of_an_exact_result(monkeypatch, change):
+    index, random = vecsel.Index(), np.random.default_rng(0)
+    index.add(change(embeddings(ROWS, 100), random))
+    queries = np.concatenate(
+        [embeddings(300, 100, seed=1), np.eye(100), random.normal(size=(99, 100))]
+    )
+    found = {}
+    for name in ("exact", "scan"):
+        route = Route(name, monkeypatch)
+        found[name] = [
+            list(index.search_many(size * queries, recall=1.0)) for size in (1, 1e-30, 1e12)
+        ]
+        assert set(route.calls) == {name}
+    assert found["scan"] == found["exact"]
+
+
+def test_local_weights_find_the_best_of_many_copies(monkeypatch):
+    Route("graph", monkeypatch)
+    index, oracle = filled(_duplicated(embeddings(ROWS, 100), np.random.default_rng(1)))
+    assert oracle.search_recall(index, embeddings(1000, 100, seed=1), weighting="local") >= 0.99
+
+
 def test_maintenance_never_changes_an_exact_result(index):
     vectors = embeddings(900, 20)[np.random.default_rng(0).integers(300, size=2000)]  # many ties
     documents = as_documents(vectors)

@@ -16,10 +16,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @functools.cache
-def _kernel_folder() -> str:
+def _kernel_folder(package: Path) -> str:
     # Numba notices a change to a kernel's own file, but not to the files that it calls into.
-    package = Path(__file__).parent
-    sources = sorted([*package.glob("search/*.py"), package / "weights.py", package / "jit.py"])
+    root = Path(__file__).parent
+    shared = [*root.glob("simd/*.py"), root / "weights.py", root / "jit.py"]
+    sources = sorted([*package.glob("*.py"), *shared])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return str(cache_folder() / "kernels" / digest[:16])
 
@@ -35,7 +36,7 @@ class _QuickCache(FunctionCache):
             return self._load_overload(signature, context)
 
 
-def _compile(function: Any, **options: bool) -> Any:
+def _compile(function: Any, **options: Any) -> Any:
     # Kernels allocate nothing, so reference counting, which costs more than they do, is off.
     return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
 
@@ -43,7 +44,7 @@ def _compile(function: Any, **options: bool) -> Any:
 def kernel(function: _Function) -> _Function:
     """Compile on first call, cache on disk, and run without the interpreter lock."""
     compiled, users_folder = _compile(function), numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _kernel_folder()
+    numba.config.CACHE_DIR = _kernel_folder(Path(function.__code__.co_filename).parent)
     try:
         with contextlib.suppress(RuntimeError):  # no folder is writable
             compiled._cache = _QuickCache(function)
@@ -52,7 +53,17 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
-def inlined(function: _Function) -> _Function:
+def inlined(function: _Function, **options: Any) -> _Function:
     """Compile a part of a kernel, which Python never calls."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(_Function, _compile(function, **options))
+
+
+def viewing(function: _Function) -> _Function:
+    """The same for a part that returns a view, which Numba allows only if it pastes the part in."""
+    return inlined(function, inline="always")
+
+
+def in_any_order(function: _Function) -> _Function:
+    """The same for a part whose sums and maxima of finite numbers may be vectorised."""
+    return inlined(function, fastmath={"reassoc", "nnan", "nsz"})

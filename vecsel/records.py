@@ -11,6 +11,9 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+# Inside kernels these are NumPy scalars, whose width matters there.
+Int = Any
+Float = Any
 
 Id = str | int
 Label = str | int

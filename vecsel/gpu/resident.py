@@ -12,9 +12,8 @@ from vecsel.gpu import scanners
 from vecsel.progress import progress_bar
 from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.codes import weighted_rows
-from vecsel.search.exact import NOT_LOCAL, Job, Table
+from vecsel.search.exact import NOT_LOCAL, WHOLE, Job, Table
 from vecsel.search.scope import Scope
-from vecsel.search.walk import WHOLE
 from vecsel.store.batch import batch_rows
 from vecsel.weights import local_drift
 

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Floats, Integers, Mask
+from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.exact import Job, Table, offer_row
-from vecsel.search.heaps import Float, Int
 from vecsel.search.postings import Postings
 
 K1, B = 1.2, 0.5

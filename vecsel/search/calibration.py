@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vecsel.records import Doubles, Floats, Integers, Mask
-from vecsel.search.codes import Codes, error_allowance, scan
-from vecsel.search.exact import Table, new_job
-from vecsel.search.threads import in_chunks
-from vecsel.search.walk import WALK_K, WHOLE, Graph, Limits, make_scratch, walk
+from vecsel.search.codes import Codes
+from vecsel.search.estimates import error_allowance
+from vecsel.search.exact import WHOLE, Table, new_job
+from vecsel.search.scan import scan
+from vecsel.search.walk import WALK_K, Graph, Limits, make_scratch, walk
+from vecsel.threads import in_chunks
 
-ROWS_PER_ESTIMATE = 4  # rows that a scan covers in the time that a walk takes for one estimate
+ROWS_PER_ESTIMATE = 6  # rows that a scan covers in the time that a walk takes for one estimate
 MARGINS = 0.002 * 1.25 ** np.arange(44)
 _PROBES = 512
 _FEWEST_PROBES = 100

@@ -1,17 +1,21 @@
 """Exact float32 scores, with which every route ends."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Doubles, Floats, Integers
-from vecsel.search.heaps import Float, Int, drop_top, offer, row_of, score_of
-from vecsel.search.simd import dot_floats, prefetch
+from vecsel.records import Doubles, Float, Floats, Int, Integers, Mask
+from vecsel.search.heaps import drop_top, offer, pack, push, row_of, score_of
+from vecsel.simd.lanes import LANES, load, lowest_bit, not_under
+from vecsel.simd.rows import dot_floats, prefetch
 from vecsel.weights import weigh_locally
 
 _BLOCK = 128  # rows that stay in the cache while each query of a batch visits them
 NOT_LOCAL = np.empty(0)  # the variance of a job that uses no local weights
+WHOLE = np.empty(0, bool)  # the scope that holds every row
 
 
 class Table(NamedTuple):
@@ -44,15 +48,34 @@ class Job(NamedTuple):
             work=np.empty_like(self.work),
         )
 
+    def redo(self, queries: Integers, search: "Callable[[Job], None]") -> None:
+        """Search for some of the queries, and keep their results."""
+        search(rest := self.pick(queries))
+        self.scores[queries], self.rows[queries] = rest.scores, rest.rows
+
+
+class Bounded(NamedTuple):
+    """Rows with the most that each may score."""
+
+    rows: Integers  # (n,), int32
+    bounds: Floats  # (n + lanes,)
+    heap: Integers  # room for n keys
+
+
+@functools.lru_cache(16)
+def _no_hits(k: int) -> tuple[Floats, Integers]:
+    return np.full((1, k), -np.inf, np.float32), np.full((1, k), -1, np.int64)
+
 
 def new_job(queries: Floats, weights: Floats, variance: Doubles, k: int, *, distinct: bool) -> Job:
-    shape = len(queries), k
-    scores, rows = np.empty(shape, np.float32), np.empty(shape, np.int64)
-    scores.fill(-np.inf)
-    rows.fill(-1)
-    return Job(
-        queries, weights, variance, distinct, scores, rows, np.empty((2, len(weights)), np.float32)
-    )
+    if len(queries) == 1 and k <= _BLOCK:  # a copy takes half the time
+        scores, rows = _no_hits(k)
+        scores, rows = scores.copy(), rows.copy()
+    else:
+        shape = len(queries), k
+        scores, rows = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
+    work = np.empty((2, len(weights)), np.float32)
+    return tuple.__new__(Job, (queries, weights, variance, distinct, scores, rows, work))
 
 
 @inlined
@@ -86,15 +109,44 @@ def offer_row(
 
 
 @inlined
-def rescore(table: Table, job: Job, query: Int, base: Int, heap: Integers, size: Int) -> None:
+def _rescore_heap(table: Table, job: Job, query: Int, base: Int, heap: Integers, size: Int) -> None:
     """Score a heap of (upper bound, row) exactly, until no bound reaches the k-th score."""
     scores, rows, held = job.scores[query], job.rows[query], np.int64(-1)
+    start_query(job, query)
     while size > 0 and score_of(heap[0]) >= scores[-1]:
         row = row_of(heap[0])
         size = drop_top(heap, size)
         prefetch(table.vectors, row_of(heap[0]))
         score, held = score_row(table, job, query, row, held)
         offer_row(table, job.distinct, scores, rows, score, base, row)
+
+
+@inlined
+def rescore(
+    table: Table, job: Job, query: Int, base: Int, found: Bounded, scope: Mask, guess: Float
+) -> None:
+    """Offer the rows in `scope` (empty: all) whose bounds reach the k-th score.
+
+    Those above `guess` go first, and usually lift the k-th score over all the others.
+    """
+    rows, bounds, heap = found
+    low, high = max(np.float32(guess), job.scores[query, -1]), np.float32(np.nan)
+    for _ in range(2):
+        size = np.int64(0)
+        for at in range(0, len(rows), LANES):
+            bits = not_under(load(bounds, at), low)
+            while bits:
+                place, bits = np.uint64(at + lowest_bit(bits)), bits & (bits - 1)
+                if place < len(rows) and not bounds[place] >= high:
+                    row = np.int64(rows[place])
+                    if len(scope) == 0 or scope[row]:
+                        prefetch(table.vectors[row], 0)
+                        size = push(heap, size, pack(bounds[place], row))
+        if size > 0:
+            _rescore_heap(table, job, query, base, heap, size)
+        if not job.scores[query, -1] < low:
+            return
+        low, high = job.scores[query, -1], low
 
 
 @kernel

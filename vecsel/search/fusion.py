@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Floats, Integers, Mask
+from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.bm25 import Terms, Window, sweep
-from vecsel.search.codes import Codes, estimate, start_estimates
+from vecsel.search.codes import Codes
+from vecsel.search.estimates import Int8, estimate, prefetch_codes, rounded_query, start_estimates
 from vecsel.search.exact import Job, Table, offer_row, score_row
-from vecsel.search.heaps import Float, Int
 from vecsel.search.postings import Postings
-from vecsel.search.simd import prefetch
+from vecsel.simd.lanes import LANES, store
 
 KEYWORD_WEIGHT = 0.27
 SHORT_COST = 0.4  # what a passage with no words loses; one of `Blend.full_length` loses nothing
@@ -66,7 +65,8 @@ def offer_fused(
     blend: Blend,
     ceiling: float,
     codes: Codes,
-    rounded: NDArray[np.int8],
+    room: Int8,
+    bounds: Floats,
     errors: float,
 ) -> bool:
     """Offer the rows whose terms can lift them into the list from a dense score of `ceiling`.
@@ -74,20 +74,22 @@ def offer_fused(
     Returns whether the list is then out of reach for such a row that has none of the terms.
     """
     scores, rows, held = job.scores[0], job.rows[0], np.int64(-1)
-    estimator = start_estimates(codes, job, np.int64(0), rounded)
+    estimator = start_estimates(codes, job, np.int64(0), errors, room)
     unaided = _fuse(blend, np.float32(ceiling), np.float32(0), blend.full_length)
     while True:
         least = np.float32((scores[-1] - unaided) / blend.keyword_gain * 0.9999)
         found = sweep(postings, terms, scope, least, window)
         if found < 0:
             return bool(scores[-1] >= unaided)
-        for place in range(min(found, 16)):
-            prefetch(codes.packed, window.rows[place])
+        matches = window.rows[:found]
+        prefetch_codes(codes, matches[:LANES])
         for place in range(found):
-            prefetch(codes.packed, window.rows[min(place + 16, found - 1)])
+            if place % LANES == 0:
+                prefetch_codes(codes, matches[place + LANES : place + 2 * LANES])
+                store(bounds, 0, estimate(codes, matches, place, rounded_query(room), estimator))
             row, keyword = np.int64(window.rows[place]), window.scores[place]
             length = np.float64(postings.lengths[row])
-            bound = estimate(codes, row, rounded, estimator, errors)
+            bound = bounds[place % LANES]
             if _fuse(blend, bound, keyword, length) >= scores[-1] and not _listed(rows, base + row):
                 dense, held = score_row(table, job, np.int64(0), row, held)
                 score = _fuse(blend, dense, keyword, length)

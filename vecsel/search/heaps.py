@@ -1,15 +1,9 @@
 """The kernels' two small structures: a heap of candidates, and a sorted list of the best rows."""
 
-from typing import Any
-
 import numpy as np
 
 from vecsel.jit import inlined
-from vecsel.records import Floats, Integers
-
-# Inside kernels these are NumPy scalars, whose width matters there.
-Int = Any
-Float = Any
+from vecsel.records import Float, Floats, Int, Integers
 
 
 @inlined

@@ -9,9 +9,8 @@ import orjson
 from numpy.typing import NDArray
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Hit, Integers
-from vecsel.search.heaps import Int
-from vecsel.search.simd import LINE, prefetch
+from vecsel.records import Hit, Int, Integers
+from vecsel.simd.rows import LINE, prefetch
 from vecsel.store.segment import Segment
 
 Bytes = NDArray[np.uint8]

@@ -8,8 +8,8 @@ from vecsel.records import Floats, Integers
 from vecsel.search.request import Request
 from vecsel.search.searcher import Searcher
 from vecsel.search.text_query import TermCounts, TextQuery
-from vecsel.search.threads import in_chunks
 from vecsel.store.snapshot import Location
+from vecsel.threads import in_chunks
 
 
 class Queries(NamedTuple):

@@ -10,10 +10,12 @@ from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
 from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
-from vecsel.search.codes import Codes, error_allowance, make_codes, scan
+from vecsel.search.codes import Codes, make_codes
+from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
+from vecsel.search.scan import scan
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.signs import Signs, make_signs, sift
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
@@ -24,12 +26,13 @@ from vecsel.weights import Moments, local_drift
 if TYPE_CHECKING:
     from vecsel.gpu.resident import Resident
 
-EXACT_ROWS = 1024  # up to here, codes save less than they cost
+EXACT_ROWS = 256  # up to here, codes save less than they cost
 SIGN_ROWS = 3000  # from here, signs save more than they cost
 SIGN_DIMENSIONS = 96  # with fewer, they rule out too few rows
 GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
+_MOST_NARROWING = 3.0  # of the margin, as measured for k = 100
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
 
 
@@ -47,6 +50,14 @@ def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
     steps = codes.steps.astype(np.float64)
     length = math.sqrt(steps @ steps + np.square(codes.center, dtype=np.float64).sum())
     return bool(local_drift(old, new) * length <= 0.02 * steps.mean())
+
+
+def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
+    k = job.scores.shape[1]
+    if recall < 1:
+        return scope.count <= EXACT_ROWS * min(max(k / 80, 1), 4)
+    # The worst rounding rules out only rows far from the best, and local codes may be a bit stale.
+    return scope.count <= 2 * k * EXACT_ROWS or len(job.variance) > 0
 
 
 class Router:
@@ -96,9 +107,7 @@ class Router:
             if rows is not None:
                 search_lists(self.table, job, base, queries, rows)
                 continue
-            rest = job.pick(queries)
-            search_exactly(self.table, rest, base, scope.rows)
-            job.scores[queries], job.rows[queries] = rest.scores, rest.rows
+            job.redo(queries, lambda rest: search_exactly(self.table, rest, base, scope.rows))
         return True
 
     @property
@@ -173,8 +182,10 @@ class Router:
 
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
-        if recall < 1 and scope.count > EXACT_ROWS:
-            self._signs_for(*self.coded(job), scope)
+        if not _needs_no_codes(job, scope, recall):
+            job, codes = self.coded(job)
+            if recall < 1:
+                self._signs_for(job, codes, scope)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""
@@ -187,17 +198,21 @@ class Router:
         """Offer the job this segment's best rows in scope. `base` numbers its first row."""
         if self.resident is not None and self.search_on_gpu(job, base, scope):
             return
-        if recall == 1 or scope.count <= EXACT_ROWS:
+        if _needs_no_codes(job, scope, recall):
             search_exactly(self.table, job, base, scope.rows)
             return
         graph, (job, codes) = self.graph(), self.coded(job)
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
+        if recall == 1:
+            scan(self.table, codes, job, base, scope.rows, errors)
+            return
         if graph is None and (signs := self._signs_for(job, codes, scope)):
             sift(self.table, codes, signs, job, base, scope.mask, errors)
             return
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
         # A walk passes through the rows out of scope too, and grows with k.
-        cost *= math.sqrt(max(job.scores.shape[1] / WALK_K, 1) * self.segment.rows / scope.count)
+        growth = math.sqrt(max(job.scores.shape[1] / WALK_K, 1))
+        cost *= math.sqrt(growth * self.segment.rows / scope.count)
         if graph is None or cost > budget:
             scan(self.table, codes, job, base, scope.rows, errors)
             return
@@ -205,16 +220,15 @@ class Router:
             scratch = self._scratches.pop()
         except IndexError:
             scratch = make_scratch(codes, graph.graph, self.segment.rows // ROWS_PER_ESTIMATE)
-        limits = Limits(margin, errors, budget)
+        # Most of a long list lies well above its end, and is found with a narrower margin.
+        limits = Limits(margin / min(growth, _MOST_NARROWING), errors, budget)
         gave_up, spent = walk(
             self.table, codes, graph.graph, job, base, scope.mask, limits, scratch
         )
         self._scratches.append(scratch)
         if gave_up:
             left = np.flatnonzero(spent < 0)
-            rest = job.pick(left)
-            scan(self.table, codes, rest, base, scope.rows, errors)
-            job.scores[left], job.rows[left] = rest.scores, rest.rows
+            job.redo(left, lambda rest: scan(self.table, codes, rest, base, scope.rows, errors))
 
     def _margin(self, graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
         """Return a walk's margin and cost. Weights unlike the calibrated ones get no walk."""

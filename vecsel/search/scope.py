@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from vecsel.records import Integers, Mask
+from vecsel.search.exact import WHOLE
 from vecsel.search.filters import Columns, Filter
-from vecsel.search.walk import WHOLE
 from vecsel.store.segment import Segment
 from vecsel.store.snapshot import Part
 

@@ -12,9 +12,9 @@ from vecsel.search.request import Request
 from vecsel.search.results import RowMap
 from vecsel.search.routes import Router
 from vecsel.search.scope import Scope
-from vecsel.search.threads import in_chunks
 from vecsel.store.files import Files
 from vecsel.store.snapshot import Location, Snapshot
+from vecsel.threads import in_chunks
 
 LISTED_K = 1024  # the kernels keep a sorted list; for a larger k, sorting all scores is faster
 

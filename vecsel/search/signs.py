@@ -11,33 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Doubles, Floats, Integers, Mask
-from vecsel.search.codes import (
-    Codes,
-    Estimator,
-    estimate,
-    rounded_queries,
-    start_estimates,
-    weighted_rows,
-)
-from vecsel.search.exact import Job, Table, rescore, start_query
-from vecsel.search.heaps import Float, Int, pack, push
-from vecsel.search.simd import count_mismatches, prefetch
+from vecsel.records import Doubles, Float, Floats, Int, Integers, Mask
+from vecsel.search.codes import Codes, weighted_rows
+from vecsel.search.estimates import Int8, query_for_codes, query_room, start_estimates
+from vecsel.search.exact import Bounded, Job, Table
+from vecsel.search.scan import block_room, scan_block
+from vecsel.simd.lanes import LANES, load, lowest_bit, not_under
+from vecsel.simd.rows import count_mismatches
 from vecsel.store.arrays import aligned_bytes
 
 Words = NDArray[np.uint64]
 
-BLOCK = 512  # rows whose signs lie together, word by word
-_LANES = 16  # rows that are rotated at once
+_BLOCK = 1024  # rows that are sifted before the k-th score is raised
 _STEP = 0.586  # between a query's eight levels, in standard deviations
 _QUERY_ERROR = 0.05  # the share of a query's square that those levels usually lose, and a little
 _MORE_ERRORS = 0.25  # a row now has two chances to be missed
 
 
 class Signs(NamedTuple):
-    words: Words  # (blocks, D / 64, BLOCK), where D is a power of two
-    gains: Floats  # (blocks, BLOCK): times its signs, a row's best stand-in for itself
-    errors: Floats  # (blocks, BLOCK): of an estimate, for a query of length 1
+    words: Words  # (groups, D / 64, lanes), where D is a power of two
+    gains: Floats  # (groups, lanes): times its signs, a row's best stand-in for itself
+    errors: Floats  # (groups, lanes): of an estimate, for a query of length 1
     flips: Floats  # (2, D): the rotation's random signs
 
 
@@ -58,31 +52,32 @@ def _rotate(values: Floats, flips: Floats, lanes: Int) -> None:
 
 
 @kernel
-def _take_signs(rows: Floats, codes: Codes, signs: Signs, block: int, work: Floats) -> None:
+def _take_signs(rows: Floats, codes: Codes, signs: Signs, start: int, work: Floats) -> None:
     """`work` has room for (D + 2, lanes) values."""
     size = signs.flips.shape[1]
-    values, sizes, squares = work[: -2 * _LANES], work[-2 * _LANES : -_LANES], work[-_LANES:]
-    for first in range(0, len(rows), _LANES):
+    values, sizes, squares = work[: -2 * LANES], work[-2 * LANES : -LANES], work[-LANES:]
+    for first in range(0, len(rows), LANES):
+        group = (start + first) // LANES
         for j in range(len(work)):
             work[j] = 0
-        for lane in range(min(_LANES, len(rows) - first)):
+        for lane in range(min(LANES, len(rows) - first)):
             for j in range(rows.shape[1]):
                 centred = rows[first + lane, j] - codes.center[j]
-                values[np.uint64(j * _LANES + lane)] = centred / codes.steps[j]
-        _rotate(values, signs.flips, np.int64(_LANES))
+                values[np.uint64(j * LANES + lane)] = centred / codes.steps[j]
+        _rotate(values, signs.flips, np.int64(LANES))
         for j in range(size):
-            words, own = signs.words[block, j >> 6, first:], values[j * _LANES :]
-            for lane in range(_LANES):
+            words, own = signs.words[group, j >> 6], values[j * LANES :]
+            for lane in range(LANES):
                 words[lane] |= np.uint64(own[lane] > 0) << np.uint64(j & 63)
                 sizes[lane] += abs(own[lane])
                 squares[lane] += own[lane] * own[lane]
-        for lane in range(_LANES):
+        for lane in range(LANES):
             gain = squares[lane] / max(sizes[lane], 1e-30)
             variance = gain * gain * (1 + _QUERY_ERROR) - squares[lane] / size
             # A row too long for float32 gets an infinite error, and so is never ruled out.
             known = variance < np.inf
-            signs.gains[block, first + lane] = gain if known else 0
-            signs.errors[block, first + lane] = np.sqrt(max(variance, 0)) if known else np.inf
+            signs.gains[group, lane] = gain if known else 0
+            signs.errors[group, lane] = np.sqrt(max(variance, 0)) if known else np.inf
 
 
 @functools.cache
@@ -92,15 +87,15 @@ def _flips(size: int) -> Floats:
 
 def make_signs(table: Table, codes: Codes, weights: Floats, variance: Doubles) -> Signs:
     """The weights and the variance must be those of the codes."""
-    (count, dimension), blocks = table.vectors.shape, -(-len(table.vectors) // BLOCK)
+    (count, dimension), groups = table.vectors.shape, -(-len(table.vectors) // LANES)
     size = max(1 << (dimension - 1).bit_length(), 64)
-    words = aligned_bytes(blocks * BLOCK * size // 8).view(np.uint64).reshape(blocks, -1, BLOCK)
+    words = aligned_bytes(groups * LANES * size // 8).view(np.uint64).reshape(groups, -1, LANES)
     words.fill(0)
-    gains, errors = np.zeros((2, blocks, BLOCK), np.float32)
-    signs, work = Signs(words, gains, errors, _flips(size)), np.empty((size + 2) * _LANES, "f4")
-    for block, start in enumerate(range(0, count, BLOCK)):
-        rows = weighted_rows(table, weights, variance, np.arange(start, min(start + BLOCK, count)))
-        _take_signs(rows, codes, signs, block, work)
+    gains, errors = np.zeros((2, groups, LANES), np.float32)
+    signs, work = Signs(words, gains, errors, _flips(size)), np.empty((size + 2) * LANES, "f4")
+    for start in range(0, count, 256):
+        rows = weighted_rows(table, weights, variance, np.arange(start, min(start + 256, count)))
+        _take_signs(rows, codes, signs, start, work)
     return signs
 
 
@@ -134,24 +129,38 @@ def _take_levels(
 
 
 @inlined
-def _bounds(
-    signs: Signs, block: Int, planes: Words, gain: Float, lift: Float, sums: Integers, out: Floats
-) -> None:
-    """Write the most that each row of a block may score above the centre."""
-    count_mismatches(signs.words[block], planes, sums)
-    gains, errors, most = signs.gains[block], signs.errors[block], np.int32(7 * 64 * len(planes))
-    for place in range(BLOCK):
-        dot = np.float32(np.int32(most - 2 * sums[place]))
-        out[place] = gains[place] * gain * dot + errors[place] * lift
+def _sift_block(
+    signs: Signs,
+    start: Int,
+    stop: Int,
+    scope: Mask,
+    planes: Words,
+    line: Doubles,
+    least: Float,
+    out: Integers,
+) -> Int:
+    """List the rows in scope that may score `least` above the centre, and return their number."""
+    count, most, gain, lift = np.int64(0), 7 * 64 * len(planes), line[0], line[1]
+    for first in range(start, stop, LANES):
+        group = first >> 4
+        dots = most - 2 * count_mismatches(signs.words, group, planes)
+        bounds = load(signs.gains, group) * gain * dots + load(signs.errors, group) * lift
+        bits = not_under(bounds, least)
+        while bits:
+            row, bits = first + lowest_bit(bits), bits & (bits - 1)
+            if row < stop and (len(scope) == 0 or scope[np.uint64(row)]):
+                out[np.uint64(count)], count = row, count + 1
+    return count
 
 
 class _Work(NamedTuple):
-    rounded: NDArray[np.int8]  # (queries, 2w)
+    room: Int8
     planes: Words  # (queries, D / 64, 3)
-    saved: Doubles  # (queries, 7): the estimator, and the gain and the lift of the levels
-    values: Floats  # (D + BLOCK,)
-    sums: Integers  # (BLOCK,)
-    heap: Integers  # (BLOCK,)
+    lines: Doubles  # (queries, 3): the gain and the lift of the levels, and the centre's score
+    turned: Floats  # (D,)
+    passed: Integers
+    bounds: Floats
+    heap: Integers
 
 
 @kernel
@@ -165,46 +174,21 @@ def _sift(
     errors: float,
     work: _Work,
 ) -> None:
-    bounds, passed = work.values[-BLOCK:], work.sums
+    room, planes, lines, turned, passed, bounds, heap = work
     for query in range(len(job.queries)):
-        saved, estimator = (
-            work.saved[query],
-            start_estimates(codes, job, query, work.rounded[query]),
-        )
-        values = job.queries[query] if len(job.variance) else job.work[0]
-        gain, error = _take_levels(
-            codes, signs, values, estimator.deviation, work.values[:-BLOCK], work.planes[query]
-        )
-        for place, value in enumerate(estimator):
-            saved[place] = value
-        saved[5], saved[6] = gain, (errors + _MORE_ERRORS) * error * estimator.deviation
-    for block in range(len(signs.words)):
+        estimator, line = start_estimates(codes, job, query, errors, room[query]), lines[query]
+        values, length = query_for_codes(job, query), estimator.deviation
+        line[0], error = _take_levels(codes, signs, values, length, turned, planes[query])
+        line[1], line[2] = (errors + _MORE_ERRORS) * error * length, estimator.offset
+    for start in range(0, len(codes.scales), _BLOCK):
+        stop = min(start + _BLOCK, len(codes.scales))
         for query in range(len(job.queries)):
-            saved, floor = work.saved[query], job.scores[query, -1]
-            gain, lift = np.float32(saved[5]), np.float32(saved[6])
-            _bounds(signs, block, work.planes[query], gain, lift, work.sums, bounds)
-            least, count, size = np.float32(floor - saved[0]), 0, np.int64(0)
-            for start in range(0, BLOCK, 16):
-                some, any_passes = bounds[start:], False
-                for place in range(16):
-                    any_passes |= not some[place] < least
-                if not any_passes:
-                    continue
-                for place in range(16):
-                    passed[count] = number = block * BLOCK + start + place
-                    count += (not some[place] < least) & (number < len(codes.scales))
-            for place in range(count):
-                prefetch(codes.packed, np.int64(passed[place]))
-            estimator = Estimator(saved[0], saved[1], saved[2], saved[3], saved[4])
-            for place in range(count):
-                row = np.int64(passed[place])
-                if len(scope) == 0 or scope[row]:
-                    bound = estimate(codes, row, work.rounded[query], estimator, errors)
-                    if bound >= floor:
-                        size = push(work.heap, size, pack(bound, row))
-            if size > 0:
-                start_query(job, query)
-                rescore(table, job, query, base, work.heap, size)
+            least = job.scores[query, -1] - lines[query, 2]
+            count = _sift_block(
+                signs, start, stop, scope, planes[query], lines[query], least, passed
+            )
+            block = Bounded(passed[:count], bounds, heap)
+            scan_block(table, codes, job, query, base, block, room[query], count > 0)
 
 
 def sift(
@@ -213,11 +197,11 @@ def sift(
     """Do as `scan` for the rows in `scope` (empty: all), but read the signs of all rows first."""
     count, words = len(job.queries), signs.words.shape[1]
     work = _Work(
-        rounded_queries(codes, count),
+        query_room(codes, count),
         np.empty((count, words, 3), np.uint64),
-        np.empty((count, 7)),
-        np.empty(64 * words + BLOCK, np.float32),
-        np.empty(BLOCK, np.int32),
-        np.empty(BLOCK, np.int64),
+        np.empty((count, 3)),
+        np.empty(64 * words, np.float32),
+        np.empty(_BLOCK, np.int32),
+        *block_room(),
     )
     _sift(table, codes, signs, job, base, scope, errors, work)

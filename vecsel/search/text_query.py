@@ -19,14 +19,14 @@ from vecsel.search.bm25 import (
     offer_matches,
     score_terms,
 )
-from vecsel.search.codes import error_allowance, rounded_queries
-from vecsel.search.exact import Job, Table, new_job, offer_scores, score_rows
+from vecsel.search.estimates import error_allowance, query_room
+from vecsel.search.exact import WHOLE, Job, Table, new_job, offer_scores, score_rows
 from vecsel.search.fusion import FULL_LENGTH, KEYWORD_WEIGHT, Blend, fuse_rows, offer_fused
 from vecsel.search.postings import Postings, hash_terms
 from vecsel.search.request import Request
 from vecsel.search.scope import Scope
 from vecsel.search.searcher import LISTED_K, Searcher, sort_all
-from vecsel.search.walk import WHOLE
+from vecsel.simd.lanes import LANES
 from vecsel.store.snapshot import Location
 from vecsel.text.terms import analyzer_for
 
@@ -173,9 +173,10 @@ class TextQuery:
             trial = job._replace(scores=job.scores.copy(), rows=job.rows.copy())
             self._offer(trial, place, np.sort(nearest.rows[nearest.rows >= 0]).astype(np.int32))
             own, codes = router.coded(trial)
-            ceiling, rounded = nearest.scores.item(-1), rounded_queries(codes, 1)[0]
+            ceiling = nearest.scores.item(-1)
+            room = query_room(codes, 1)[0], np.empty(LANES, np.float32)
             sweeping, errors = self._sweep(own, place, scope), error_allowance(recall)
-            if offer_fused(*sweeping, self.blend, ceiling, codes, rounded, errors):
+            if offer_fused(*sweeping, self.blend, ceiling, codes, *room, errors):
                 job.scores[:], job.rows[:] = trial.scores, trial.rows
                 return
             depth *= 4

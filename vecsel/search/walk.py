@@ -1,4 +1,8 @@
-"""The walk over a graph: best first, by estimated scores, for as long as the query needs."""
+"""The walk over a graph: best first, by estimated scores, for as long as the query needs.
+
+Each turn picks a node, lists the new neighbours of one that was picked earlier, and estimates
+nodes that were listed earlier still. So whatever a turn reads has had time to arrive from memory.
+"""
 
 from typing import NamedTuple
 
@@ -6,20 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecsel.jit import inlined, kernel
-from vecsel.records import Floats, Integers, Mask
-from vecsel.search.codes import Codes, Estimator, estimate, rounded_queries, start_estimates
-from vecsel.search.exact import Job, Table, offer_row, rescore
-from vecsel.search.heaps import Float, Int, drop_top, pack, push, row_of, score_of
-from vecsel.search.simd import prefetch
+from vecsel.records import Float, Floats, Int, Integers, Mask
+from vecsel.search.codes import Codes
+from vecsel.search.estimates import (
+    Estimator,
+    Int8,
+    estimate,
+    query_room,
+    rounded_query,
+    start_estimates,
+)
+from vecsel.search.exact import Bounded, Job, Table, offer_row, rescore
+from vecsel.simd.lanes import LANES, lowest_bit, not_under, store
+from vecsel.simd.rows import prefetch, unmarked
 
 _ZERO: Int = np.int64(0)  # a literal 0 would make Numba compile each helper twice
-_AT_ONCE = 2  # nodes expanded together
+_PICKED_AHEAD, _LISTED_AHEAD = 3, 40
+_LEVELS = 512  # of the frontier: sixteen to a spread of the scores, from four below their mean
 WALK_K = 10  # a walk always looks for this many rows; the very best alone says too little
-WHOLE = np.empty(0, bool)  # the scope that holds every row
 
 
 class Graph(NamedTuple):
-    edges: Integers  # (n, degree); a node points at itself where it has no more neighbours
+    edges: Integers  # (n, 16 to 64); a node points at itself where it has no more neighbours
     entries: Integers  # random nodes to start from
 
 
@@ -30,39 +42,27 @@ class Limits(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory."""
+    """One thread's working memory. A listed node has a place, in the order of their listing."""
 
-    rounded: NDArray[np.int8]  # (2w,)
-    seen: NDArray[np.uint64]  # a bit a node
-    batches: Integers  # (2, room): nodes being estimated, and nodes being fetched
-    frontier: Integers  # heap of nodes to expand
-    found: Integers  # heap of expanded nodes that are in scope
+    room: Int8
+    marks: NDArray[np.uint32]  # a bit for each listed node
+    places: Integers  # (3, room): each place's node, the next place of its level; the picked nodes
+    bounds: Floats  # of each place
+    levels: Integers  # the frontier: the first place of each level, or -1
+    heap: Integers
 
 
 def make_scratch(codes: Codes, graph: Graph, budget: int) -> Scratch:
     """Return working memory for walks of at most this budget."""
-    room = max(len(graph.entries), _AT_ONCE * graph.edges.shape[1]) + 1
+    room = budget + len(graph.entries) + graph.edges.shape[1] + LANES
     return Scratch(
-        rounded_queries(codes, 1)[0],
-        np.empty(len(graph.edges) // 64 + 1, np.uint64),
-        np.empty((2, room), np.int32),
-        np.empty(budget + room, np.int64),
-        np.empty(budget + room, np.int64),
+        query_room(codes, 1)[0],
+        np.empty(len(graph.edges) // 32 + 1, np.uint32),
+        np.empty((3, room), np.int32),
+        np.empty(room, np.float32),
+        np.empty(_LEVELS, np.int32),
+        np.empty(room, np.int64),
     )
-
-
-@inlined
-def _alignment(
-    codes: Codes, graph: Graph, rounded: NDArray[np.int8], estimator: Estimator
-) -> Float:
-    """Return how widely the scores of random rows spread, against uncorrelated dimensions.
-
-    It is high for a query that follows the main directions of the rows, as a passage does.
-    """
-    squares = 0.0
-    for node in graph.entries:
-        squares += (estimate(codes, node, rounded, estimator, 0.0) - estimator.offset) ** 2
-    return np.sqrt(squares / len(graph.entries)) / estimator.deviation
 
 
 @inlined
@@ -82,13 +82,78 @@ def _floor(kth: Float, estimator: Estimator, margin: Float, spent: Int) -> Float
 
 
 @inlined
-def _add_unseen(nodes: Integers, seen: NDArray[np.uint64], batch: Integers, size: Int) -> Int:
-    for node in nodes:
-        word, bit = np.uint64(node) >> np.uint64(6), np.uint64(1) << np.uint64(node & 63)
-        batch[np.uint64(size)] = node
-        size += (seen[word] & bit) == 0  # no branch: it could not be predicted
-        seen[word] |= bit
-    return size
+def _list(codes: Codes, scratch: Scratch, node: Int, listed: Int) -> Int:
+    """Give a node the next place, unless it has one."""
+    word, bit = np.uint64(node) >> np.uint64(5), np.uint32(1 << (node & 31))
+    if scratch.marks[word] & bit:
+        return listed
+    scratch.marks[word] |= bit
+    scratch.places[0, np.uint64(listed)] = node
+    prefetch(codes.packed, node)
+    prefetch(codes.scales, node)
+    return listed + 1
+
+
+@inlined
+def _list_neighbours(codes: Codes, scratch: Scratch, nodes: Integers, listed: Int) -> Int:
+    bits = _ZERO
+    for at in range(0, len(nodes), LANES):
+        bits |= unmarked(scratch.marks, nodes, at) << at
+    while bits:
+        node, bits = np.int64(nodes[np.uint64(lowest_bit(bits))]), bits & (bits - 1)
+        listed = _list(codes, scratch, node, listed)
+    return listed
+
+
+@inlined
+def _list_copies(
+    codes: Codes, graph: Graph, scratch: Scratch, node: Int, listed: Int, most: Int
+) -> Int:
+    """List a node's whole chain of exact copies, each of which has only the next as a neighbour."""
+    while listed < most:
+        before, node = listed, np.int64(graph.edges[node, -1])
+        if graph.edges[node, 0] == node:
+            listed = _list(codes, scratch, node, listed)
+        if listed == before:
+            break
+    return listed
+
+
+@inlined
+def _start(codes: Codes, graph: Graph, scratch: Scratch, estimator: Estimator) -> tuple[Int, Float]:
+    """List the entries. Return their number, and how widely their scores spread."""
+    scratch.marks.fill(0)
+    scratch.levels.fill(-1)
+    listed, squares = _ZERO, 0.0
+    for node in graph.entries:
+        listed = _list(codes, scratch, np.int64(node), listed)
+    nodes, rounded = scratch.places[0, :listed], rounded_query(scratch.room)
+    plain = Estimator(0.0, estimator.unit, estimator.shift, 0.0, estimator.deviation)
+    for at in range(0, listed, LANES):
+        store(scratch.bounds, at, estimate(codes, nodes, at, rounded, plain))
+    for score in scratch.bounds[:listed]:
+        squares += np.float64(score) * score
+    return listed, np.sqrt(squares / listed)
+
+
+@inlined
+def _level(score: Float, lowest: Float, gain: Float) -> Int:
+    level = min(max((score - lowest) * gain, np.float32(0)), np.float32(_LEVELS - 1))
+    return np.int64(level) & (_LEVELS - 1)  # also for NaN
+
+
+@inlined
+def _pick(scratch: Scratch, top: Int, least: Int, floor: Float) -> tuple[Int, Int]:
+    """Take a node off the frontier's highest level, or -1. Return it, and that level."""
+    while top >= least:
+        place = scratch.levels[np.uint64(top)]
+        if place < 0:
+            top -= 1
+            continue
+        scratch.levels[np.uint64(top)] = scratch.places[1, np.uint64(place)]
+        if scratch.bounds[np.uint64(place)] >= floor:
+            return np.int64(scratch.places[0, np.uint64(place)]), top
+    return np.int64(-1), top
 
 
 @inlined
@@ -98,61 +163,56 @@ def _explore(
     graph: Graph,
     scope: Mask,
     limits: Limits,
+    estimator: Estimator,
     job: Job,
-    query: Int,
     scores: Floats,
     rows: Integers,
     scratch: Scratch,
-) -> tuple[Int, Int]:
-    """Fill `scratch.found`. Return its size, or -1 on giving up, and the estimates made."""
-    estimator = start_estimates(codes, job, query, scratch.rounded)
-    alignment = _alignment(codes, graph, scratch.rounded, estimator)
-    floor = np.float32(estimator.offset + alignment * estimator.deviation)  # the better entries
-    seen, frontier = scratch.seen, scratch.frontier
-    for word in range(len(seen)):
-        seen[word] = 0
-    for place in range(len(scores)):
-        scores[place], rows[place] = -np.inf, -1
-    ready, coming = scratch.batches[0], scratch.batches[1]
-    ready_size = _add_unseen(graph.entries, seen, ready, _ZERO)
-    waiting = found = expanded = spent = _ZERO
-    while True:
-        # Choose the next nodes first, so that their codes load while the last ones are estimated.
-        coming_size, before = _ZERO, expanded
-        while expanded - before < _AT_ONCE and waiting > 0 and score_of(frontier[0]) >= floor:
-            key, node = frontier[0], row_of(frontier[0])
-            waiting, expanded = drop_top(frontier, waiting), expanded + 1
-            if len(scope) == 0 or scope[node]:
-                found = push(scratch.found, found, key)
-            coming_size = _add_unseen(graph.edges[node], seen, coming, coming_size)
-        if ready_size == 0 and expanded == before:
-            return (found if scores[-1] > -np.inf else -1), spent
-        spent += ready_size
-        if spent > limits.budget:
-            return -1, spent
-        for place in range(min(3, waiting)):
-            prefetch(graph.edges, row_of(frontier[place]))
-        kept = _ZERO
-        for place in range(max(ready_size, coming_size)):
-            if place < coming_size:
-                prefetch(codes.packed, coming[np.uint64(place)])
-                prefetch(codes.scales, coming[np.uint64(place)])
-            if place < ready_size:
-                node = ready[np.uint64(place)]
-                bound = estimate(codes, node, scratch.rounded, estimator, limits.errors)
-                frontier[np.uint64(waiting + kept)] = pack(bound, node)
-                kept += bound >= floor  # parked behind the heap, again without a branch
-        for _ in range(kept):
-            key = frontier[waiting]
-            waiting, node, bound = push(frontier, waiting, key), row_of(key), score_of(key)
-            if bound >= scores[-1]:
-                prefetch(graph.edges, node)
-                if len(scope) == 0 or scope[node]:
-                    error = limits.errors * estimator.error * codes.scales[node]
-                    offer_row(table, job.distinct, scores, rows, np.float32(bound - error), 0, node)
-        ready, coming, ready_size = coming, ready, coming_size
+) -> Int:
+    """Fill the scratch's places and bounds, and return how many; negated, on giving up."""
+    scores.fill(-np.inf)
+    rows.fill(-1)
+    listed, spread = _start(codes, graph, scratch, estimator)
+    rounded = rounded_query(scratch.room)
+    # The spread is wide for a query that follows the rows' main directions, as a passage does.
+    margin = limits.margin * estimator.deviation / spread
+    floor = np.float32(estimator.offset + spread)  # the better entries
+    lowest, gain = np.float32(estimator.offset - 4 * spread), np.float32(16 / spread)
+    nodes, links, picks = scratch.places[0], scratch.places[1], scratch.places[2]
+    top = picked = expanded = spent = _ZERO
+    while listed <= limits.budget:
+        node, top = _pick(scratch, top, _level(floor, lowest, gain), floor)
+        if node >= 0:
+            prefetch(graph.edges, node)
+            picks[np.uint64(picked)], picked = node, picked + 1
+        # While the walk still climbs, each step depends on the last, and nothing may wait.
+        flowing = node >= 0 and expanded > 4
+        if picked - expanded > _PICKED_AHEAD * flowing:
+            source = np.int64(picks[np.uint64(expanded)])
+            if len(job.variance):  # copies then differ in score, and a low one must not end a chain
+                listed = _list_copies(codes, graph, scratch, source, listed, limits.budget)
+            neighbours = graph.edges[np.uint64(source)]
+            listed, expanded = _list_neighbours(codes, scratch, neighbours, listed), expanded + 1
+        elif node < 0 and spent == listed:
+            return spent if scores[-1] > -np.inf else -spent
+        while listed - spent > (_LISTED_AHEAD + LANES) * flowing:
+            bounds = estimate(codes, nodes[:listed], spent, rounded, estimator)
+            store(scratch.bounds, spent, bounds)
+            count = min(listed - spent, LANES)
+            bits = not_under(bounds, floor) & ((1 << count) - 1)
+            while bits:
+                place, bits = np.uint64(spent + lowest_bit(bits)), bits & (bits - 1)
+                row, bound = np.int64(nodes[place]), scratch.bounds[place]
+                level = _level(bound, lowest, gain)
+                links[place], top = scratch.levels[np.uint64(level)], max(top, level)
+                scratch.levels[np.uint64(level)] = place
+                score = np.float32(bound - estimator.allowance * codes.scales[np.uint64(row)])
+                if score >= scores[-1] and (len(scope) == 0 or scope[row]):
+                    offer_row(table, job.distinct, scores, rows, score, _ZERO, row)
+            spent += count
         # Not the k-th score of earlier segments: a walk starts far below it, and has to climb.
-        floor = _floor(scores[-1], estimator, limits.margin / alignment, spent)
+        floor = _floor(scores[-1], estimator, margin, spent)
+    return -listed
 
 
 @kernel
@@ -171,13 +231,15 @@ def _walk(
 ) -> int:
     gave_up = 0
     for query in range(len(job.queries)):
-        found, spent[query] = _explore(
-            table, codes, graph, scope, limits, job, query, scores, rows, scratch
+        estimator = start_estimates(codes, job, query, limits.errors, scratch.room)
+        spent[query] = count = _explore(
+            table, codes, graph, scope, limits, estimator, job, scores, rows, scratch
         )
-        if found < 0:
-            gave_up, spent[query] = gave_up + 1, -spent[query]
+        if count <= 0:
+            gave_up, spent[query] = gave_up + 1, min(count, -1)
         else:
-            rescore(table, job, query, base, scratch.found, found)
+            found = Bounded(scratch.places[0, :count], scratch.bounds, scratch.heap)
+            rescore(table, job, query, base, found, scope, scores[-1])
     return gave_up
 
 

@@ -1,4 +1,4 @@
-"""Spreads a batch of queries over the cores.
+"""Spreads a batch of queries or texts over the cores.
 
 The threads last for one call. Numba's and OpenMP's standing pools would compete with the
 encoder's, and hang in a forked child.
@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 
-_CHUNK = 32  # queries that share one pass over the rows
+_CHUNK = 64  # queries that share one pass over the rows
 
 
-def in_chunks(count: int, work: Callable[[slice], object]) -> None:
-    """Call `work` on slices that cover `range(count)`."""
+def in_chunks(count: int, work: Callable[[slice], object], most: int = _CHUNK) -> None:
+    """Call `work` on slices that cover `range(count)`, each of at most so many."""
     if count == 1:
         work(slice(1))
         return
     threads: int = numba.config.NUMBA_NUM_THREADS
-    size = max(1, min(_CHUNK, -(-count // threads)))
+    size = max(1, min(most, -(-count // threads)))
     starts = iter(range(0, count, size))
 
     def drain() -> None:

@@ -1,0 +1,109 @@
+"""What a row's codes say of its score for a query, and how wrong that may be."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecsel.jit import in_any_order, inlined, viewing
+from vecsel.records import Float, Floats, Int, Integers
+from vecsel.search.codes import Codes
+from vecsel.search.exact import Job, start_query
+from vecsel.simd.lanes import Lanes
+from vecsel.simd.rows import LINE, dot_codes, gather, prefetch
+
+Int8 = NDArray[np.int8]
+
+CERTAIN = -1.0  # for `errors`: allow for the worst rounding that there can be
+
+
+class Estimator(NamedTuple):
+    """A query, ready for codes: a score is about `offset + scale * (unit * dot + shift)`."""
+
+    offset: Float  # the score of the center
+    unit: Float
+    shift: Float
+    allowance: Float  # times a row's scale, how far its estimate may be too low
+    deviation: Float  # about the standard deviation of the scores of all rows
+
+
+def error_allowance(recall: float) -> float:
+    """Return how many standard deviations below the k-th score an estimate is still rescored."""
+    return CERTAIN if recall == 1 else max(2.75, math.sqrt(-2 * math.log(1 - recall)) - 0.3)
+
+
+def query_room(codes: Codes, count: int) -> Int8:
+    """Return room for queries in int8, each with its estimator."""
+    return np.empty((count, 2 * codes.packed.shape[1] + 2 * LINE), np.int8)
+
+
+@viewing
+def rounded_query(room: Int8) -> Int8:
+    skip = -np.int64(room.ctypes.data) % LINE
+    return room[LINE + skip :][: len(room) - 2 * LINE]
+
+
+@inlined
+def saved_estimator(room: Int8) -> Estimator:
+    saved = room[:LINE].view(np.float64)
+    return Estimator(saved[0], saved[1], saved[2], saved[3], saved[4])
+
+
+@viewing
+def query_for_codes(job: Job, query: Int) -> Floats:
+    start_query(job, query)
+    # Codes for local weights have the weights in them already.
+    values: Floats = job.queries[query] if len(job.variance) else job.work[0]
+    return values
+
+
+@in_any_order
+def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> Estimator:
+    offset = size = top = squares = sizes = lost_squares = lost_sizes = zero = 0.0
+    for j in range(len(values)):
+        folded = np.float64(values[j]) * codes.steps[j]
+        term = np.float64(values[j]) * codes.center[j]
+        offset, size, top = offset + term, size + abs(term), max(top, abs(folded))
+        squares, sizes = squares + folded * folded, sizes + abs(folded)
+    unit = max(top / 127, 1e-30)
+    for j in range(len(values)):
+        folded = np.float64(values[j]) * codes.steps[j]
+        whole = np.rint(folded * (1 / unit))
+        rounded[j], lost = np.int32(whole), folded - whole * unit
+        zero += whole * codes.zeros[j]
+        lost_squares, lost_sizes = lost_squares + lost * lost, lost_sizes + abs(lost)
+    for j in range(len(values), len(rounded)):
+        rounded[np.uint64(j)] = 0
+    # A code is off by up to half a step, evenly. The query's rounding meets codes that lie within
+    # 8 of their zero, with a variance under 21.
+    allowance = errors * np.sqrt(squares / 12 + 21 * lost_squares)
+    if errors == CERTAIN:
+        allowance = 0.501 * sizes + 8 * lost_sizes
+    # The exact scores are rounded too, which shows where the vectors lie far from the origin.
+    rounding = (len(values) / 64 + 24) * 6e-8 if errors == CERTAIN else 3e-7
+    offset += rounding * size + 1e-30
+    return Estimator(offset, unit, -zero * unit, allowance, np.sqrt(squares))
+
+
+@inlined
+def start_estimates(codes: Codes, job: Job, query: Int, errors: Float, room: Int8) -> Estimator:
+    """Fold the steps into a query, round it to int8, and keep it in `room` with its estimator."""
+    estimator = _round_query(codes, query_for_codes(job, query), errors, rounded_query(room))
+    for place, value in enumerate(estimator):
+        room[:LINE].view(np.float64)[place] = value
+    return estimator
+
+
+@inlined
+def estimate(codes: Codes, rows: Integers, at: Int, rounded: Int8, estimator: Estimator) -> Lanes:
+    """Return the most that sixteen rows, from `at` on, may score."""
+    dots, lift = dot_codes(codes.packed, rows, at, rounded), estimator.shift + estimator.allowance
+    return estimator.offset + gather(codes.scales, rows, at) * (estimator.unit * dots + lift)
+
+
+@inlined
+def prefetch_codes(codes: Codes, rows: Integers) -> None:
+    for row in rows:
+        prefetch(codes.packed, row)
+        prefetch(codes.scales, row)

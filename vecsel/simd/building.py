@@ -1,0 +1,99 @@
+"""The pieces of LLVM code that the vector instructions are made of."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F32 = ir.FloatType()
+
+
+def call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def vector_bytes(context: Any) -> int:
+    """Return the width of the target's best instruction for products of bytes."""
+    features = context.codegen().magic_tuple()[2].split(",")
+    return 64 if "+avx512vnni" in features else 32 if "+avx2" in features else 16
+
+
+class Array:
+    """An array argument. Its sizes are in items, and its strides in bytes."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array, self._context, self._builder = context.make_array(kind), context, builder
+        array = array(context, builder, value)
+        self.start = builder.bitcast(array.data, I8.as_pointer())
+        self.shape = cgutils.unpack_tuple(builder, array.shape)
+        self.strides = cgutils.unpack_tuple(builder, array.strides)
+        if kind.layout == "C":  # the stride of an axis of one item is arbitrary
+            self.strides[-1] = I64(kind.dtype.bitwidth // 8)
+            for axis in reversed(range(kind.ndim - 1)):
+                self.strides[axis] = builder.mul(self.strides[axis + 1], self.shape[axis + 1])
+
+    def at(self, *places: Any) -> Any:
+        """Return the address at these places on the first axes."""
+        address = self.start
+        for place, stride in zip(places, self.strides, strict=False):
+            address = self._builder.gep(address, [self._builder.mul(place, stride)])
+        return address
+
+    def at_argument(self, kind: Any, value: Any) -> Any:
+        """The same for an argument that is an integer, or a tuple of them."""
+        pairs = [(kind, value)]
+        if isinstance(kind, types.BaseTuple):
+            pairs = list(zip(kind, cgutils.unpack_tuple(self._builder, value), strict=True))
+        cast = self._context.cast
+        return self.at(*(cast(self._builder, place, its, types.int64) for its, place in pairs))
+
+
+def read(builder: Any, address: Any, kind: Any, offset: Any = None) -> Any:
+    address = address if offset is None else builder.gep(address, [offset])
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+
+
+def read_alone(builder: Any, address: Any, kind: Any) -> Any:
+    """Read a number so that LLVM cannot merge several reads into a gather, which is slower."""
+    return builder.load_atomic(builder.bitcast(address, kind.as_pointer()), "monotonic", 4)
+
+
+def write(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+
+
+def constant(element: Any, lanes: int, value: float) -> Any:
+    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+
+
+def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+
+
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(constant(value.type, lanes, 0), value, I32(0))
+    return shuffle(builder, first, first, [0] * lanes)
+
+
+def add_products(builder: Any, total: Any, unsigned: Any, signed: Any, *, width: int) -> Any:
+    """Add the products of two vectors of bytes to 32-bit lanes, four to a lane.
+
+    At a `width` of 32, the unsigned bytes must be under 128.
+    """
+    if width == 64:
+        words = [builder.bitcast(side, total.type) for side in (unsigned, signed)]
+        return call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *words)
+    if width == 32:
+        ones = constant(I16, 16, 1)
+        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ones.type, unsigned, signed)
+        return builder.add(total, call(builder, "llvm.x86.avx2.pmadd.wd", total.type, pairs, ones))
+    # Widening products in plain IR, which LLVM lowers for NEON and for anything else.
+    wide = ir.VectorType(I32, unsigned.type.count)
+    products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
+    for lane in range(4):
+        total = builder.add(total, shuffle(builder, products, products, range(lane, wide.count, 4)))
+    return total

@@ -20,6 +20,7 @@ import vecsel
 from vecsel import Document
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.export import load_model
+from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
@@ -65,8 +66,16 @@ def assert_matches(index, model, *, query_prompt="", passage_prompt="", normaliz
 def test_hub_models_run_compiled_and_match(name, prompts):
     index = vecsel.Index(model=name)
     assert_matches(index, SentenceTransformer(name, device="cpu"), **prompts)
-    assert isinstance(load_model(name, "cpu"), CompiledModel)
+    quantized = name == MINILM and bytes_are_fastest()
+    assert isinstance(load_model(name, "cpu"), QuantizedModel if quantized else CompiledModel)
     assert index.info().items() >= prompts.items()
+
+
+def test_mpnet_is_not_run_in_half_precision():
+    """Which texts bfloat16 would move far is chaotic, so this asks for float32's closeness."""
+    ours = vecsel.Index(model=MPNET).encode(TEXTS)
+    theirs = SentenceTransformer(MPNET, device="cpu").encode(TEXTS)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def assemble(folder, *, seed=0, pooling="cls", include_prompt=True, extra=(), **settings):
@@ -261,6 +270,8 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
         index = vecsel.Index(sys.argv[1])
         index.ingest(sys.argv[2], id="id")
         print(index.search("Can I smoke?", document="aurelia")[0].text[:7], "torch" in sys.modules)
+        from vecsel.text.compiled import import_openvino
+        import_openvino()
         import openvino_telemetry
         print(openvino_telemetry.Telemetry().consent)
         """
@@ -277,7 +288,7 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
     cold = {**environment, "VECSEL_CACHE": str(tmp_path / "cold")}
     assert run_python(script, path, HOTELS, env=cold) == "Smoking True\nFalse\n"
     assert list(tmp_path.glob("cold/kernels/**/*.nbi"))
-    assert list(tmp_path.glob("cold/models/*/model.xml"))
+    assert list(tmp_path.glob("cold/models/*/model.bin"))
 
 
 def test_a_model_that_never_fitted_the_vectors_can_be_replaced(path):

@@ -12,7 +12,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from tokenizers import Tokenizer
 
 from vecsel.records import Floats
 from vecsel.text.reference import (
@@ -28,6 +27,7 @@ from vecsel.text.reference import (
     token_fingerprint,
     unpadded_batches,
 )
+from vecsel.text.tokens import Tokenizing, packs
 
 _BATCH_TOKENS = 1024
 _BULK_TOKENS = 8 * _BATCH_TOKENS  # from here it pays to compile the model a second time
@@ -59,27 +59,14 @@ def import_openvino() -> Any:
     return openvino
 
 
-def _packs(encodings: list[Any]) -> Iterator[list[int]]:
-    pack: list[int] = []
-    for place, encoding in enumerate(encodings):
-        if pack and sum(len(encodings[other]) for other in pack) + len(encoding) > _PACK_TOKENS:
-            yield pack
-            pack = []
-        pack.append(place)
-    if pack:
-        yield pack
-
-
-class _Network:
+class _Network(Tokenizing):
     """`fields` are those of an encoding that the export takes as its inputs."""
 
     def __init__(self, folder: Path, fields: tuple[str, ...], *, float32: bool) -> None:
         """Without `float32`, run in bfloat16 or float16 on processors that have them."""
+        super().__init__(folder)
         self._fields = fields
         _networks.add(self)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
         # Read once, so that the cache may be deleted while this process runs.
         self._core, self._float32 = import_openvino().Core(), float32
         self._graph = self._core.read_model(str(folder / "model.xml"))
@@ -93,15 +80,6 @@ class _Network:
         if self._float32:
             options["INFERENCE_PRECISION_HINT"] = "f32"
         return self._core.compile_model(self._graph, "CPU", options)
-
-    def _encodings(self, inputs: list[Any]) -> list[Any]:
-        if len(inputs) > 16:  # for fewer, waking a pool of threads costs more than it saves
-            return list(self.tokenizer.encode_batch_fast(inputs))
-        encode = self.tokenizer.encode
-        return [encode(item) if isinstance(item, str) else encode(*item) for item in inputs]
-
-    def count(self, inputs: list[Any]) -> list[int]:
-        return list(map(len, self._encodings(inputs)))
 
     def _run(self, inputs: list[Any], width: int) -> Floats:
         outputs = np.empty((len(inputs), width), np.float32)
@@ -171,7 +149,7 @@ class CompiledPairModel(_Network):
         if not self._packed:
             yield from super()._work(encodings)
             return
-        for batch in _packs(encodings):
+        for batch in packs(encodings, range(len(encodings)), _PACK_TOKENS):
             pairs = [encodings[place] for place in batch]
             columns = [[getattr(pair, field) for pair in pairs] for field in self._fields]
             columns.append([np.arange(len(pair)) for pair in pairs])

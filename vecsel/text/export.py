@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import shutil
@@ -22,7 +23,8 @@ from vecsel.text.compiled import (
     CompiledTokenModel,
     import_openvino,
 )
-from vecsel.text.probes import encoder_check, reranker_check, token_check
+from vecsel.text.probes import encoder_check, quantized_check, reranker_check, token_check
+from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
 from vecsel.text.reference import (
     FINGERPRINT_PAIR,
     ReferenceModel,
@@ -31,7 +33,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 2
+_EXPORT_VERSION = 4
 _log = logging.getLogger("vecsel")
 
 
@@ -50,11 +52,17 @@ _RERANKER = _Kind(
 _TOKENS = _Kind(
     ReferenceTokenModel, CompiledTokenModel, token_check, ("input_ids",), "token_embeddings"
 )
+_QUANTIZED = _Kind(ReferenceModel, QuantizedModel, quantized_check, (), "quantized")
+
+
+def _runtime(kind: _Kind) -> list[Any]:
+    if kind is _QUANTIZED:
+        return []
+    openvino = import_openvino()
+    return [openvino.__version__, openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
 
 
 def _folder(kind: _Kind, name: str) -> Path:
-    openvino = import_openvino()
-    processor = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     # The name may come from a stranger's index, so list only a folder that holds a model.
     is_folder = any(Path(name, file).is_file() for file in ("config.json", "modules.json"))
     files = sorted(Path(name).rglob("*")) if is_folder else []
@@ -63,7 +71,7 @@ def _folder(kind: _Kind, name: str) -> Path:
         for path in files
         if path.is_file()
     ]
-    key = repr([_EXPORT_VERSION, kind.output, name, stamps, openvino.__version__, processor])
+    key = repr([_EXPORT_VERSION, kind.output, name, stamps, *_runtime(kind)])
     return cache_folder() / "models" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
@@ -79,13 +87,14 @@ def _convert(kind: _Kind, model: Any, folder: Path, *, packed: bool) -> None:
             traced, example_input=example, input=[([-1, -1], openvino.Type.i64)] * len(example)
         )
     openvino.save_model(converted, str(folder / "model.xml"), compress_to_fp16=False)
-    model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def _precision(kind: _Kind, reference: Any, folder: Path) -> str | None:
     """Return the fastest precision in which the export matches the original, if any does."""
     matches, profile = kind.check(reference), dataclasses.asdict(reference.profile)
-    for precision in ("fastest", "float32"):
+    # On about one text in 500, MPNet magnifies bfloat16's rounding, which few probes would show.
+    touchy = kind is _ENCODER and reference.model[0].auto_model.config.model_type == "mpnet"
+    for precision in ("float32",) if touchy else ("fastest", "float32"):
         if matches(kind.compiled(folder, profile, float32=precision == "float32")):
             return precision
     return None
@@ -93,6 +102,12 @@ def _precision(kind: _Kind, reference: Any, folder: Path) -> str | None:
 
 def _convert_best(kind: _Kind, reference: Any, folder: Path) -> str | None:
     """Leave the quickest export in `folder`, and return its precision."""
+    reference.model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    if kind is _QUANTIZED:
+        from vecsel.text.quantize import quantize  # imports torch
+
+        done = quantize(reference.model, folder / "model.bin")
+        return _precision(kind, reference, folder) if done else None
     if kind is _RERANKER:
         with contextlib.suppress(Exception):  # only models like BERT can be packed
             _convert(kind, reference.model, folder, packed=True)
@@ -111,9 +126,11 @@ def _export(kind: _Kind, reference: Any, folder: Path) -> None:
             precision = _convert_best(kind, reference, work)
         except Exception as error:  # tracing may fail in any way; the model still runs in torch
             _log.info("the model cannot be exported: %s", error)
-            return
+            if kind is not _QUANTIZED or isinstance(error, OSError | MemoryError):
+                return
+            precision = None  # or each later process would load torch before the next best export
         if precision is None:
-            (work / "model.bin").unlink()
+            (work / "model.bin").unlink(missing_ok=True)
         (work / "profile.json").write_bytes(orjson.dumps([precision, reference.profile]))
         shutil.rmtree(folder, ignore_errors=True)
         work.rename(folder)
@@ -139,29 +156,33 @@ def _in_torch(kind: _Kind, name: str, device: str) -> Any:
     return reference if matches(reference) else kind.reference(name, device)
 
 
-def _load(kind: _Kind, name: str, device: str) -> Any:
+def _load(kinds: list[_Kind], name: str, device: str) -> Any:
+    """Return the first of these exports that matches the model, or else the model itself."""
     label = f"preparing {name}"
     if (device := pick_device(device)) != "cpu":
-        return run_with_clock(label, lambda: _in_torch(kind, name, device))
-    folder = _folder(kind, name)
-    cached = _cached(kind, folder)
-    if isinstance(cached, kind.compiled):
-        return cached
+        return run_with_clock(label, lambda: _in_torch(kinds[-1], name, device))
+    reference = functools.cache(lambda: kinds[-1].reference(name, "cpu"))
 
-    def prepare() -> Any:
-        reference = kind.reference(name, "cpu")
-        if not cached:
-            with contextlib.suppress(OSError):  # the cache is read-only, or another process won
-                _export(kind, reference, folder)
-        exported = _cached(kind, folder)
-        return exported if isinstance(exported, kind.compiled) else reference
+    def prepare(kind: _Kind, folder: Path) -> Any:
+        model = reference()
+        with contextlib.suppress(OSError):  # the cache is read-only, or another process won
+            _export(kind, model, folder)
+        return _cached(kind, folder)
 
-    return run_with_clock(label, prepare)
+    for kind in kinds:
+        folder = _folder(kind, name)
+        preparing = functools.partial(prepare, kind, folder)
+        if isinstance(
+            found := _cached(kind, folder) or run_with_clock(label, preparing), kind.compiled
+        ):
+            return found
+    return run_with_clock(label, reference)
 
 
-def load_model(name: str, device: str) -> CompiledModel | ReferenceModel:
+def load_model(name: str, device: str) -> QuantizedModel | CompiledModel | ReferenceModel:
     """Return the fastest way to run a model that gives the vectors of sentence-transformers."""
-    model: CompiledModel | ReferenceModel = _load(_ENCODER, name, device)
+    kinds = [_QUANTIZED, _ENCODER] if bytes_are_fastest() else [_ENCODER]
+    model: QuantizedModel | CompiledModel | ReferenceModel = _load(kinds, name, device)
     return model
 
 
@@ -171,11 +192,11 @@ def is_exported_pair_model(name: str) -> bool:
 
 def load_pair_model(name: str, device: str) -> CompiledPairModel | ReferencePairModel:
     """The same for a cross-encoder and its scores."""
-    model: CompiledPairModel | ReferencePairModel = _load(_RERANKER, name, device)
+    model: CompiledPairModel | ReferencePairModel = _load([_RERANKER], name, device)
     return model
 
 
 def load_token_model(name: str, device: str) -> CompiledTokenModel | ReferenceTokenModel:
     """The same for a model's token vectors."""
-    model: CompiledTokenModel | ReferenceTokenModel = _load(_TOKENS, name, device)
+    model: CompiledTokenModel | ReferenceTokenModel = _load([_TOKENS], name, device)
     return model

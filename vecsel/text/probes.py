@@ -1,6 +1,7 @@
 """The texts on which an export has to agree with its original."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from vecsel.text.reference import (
     agree,
     score_alike,
 )
+from vecsel.text.samples import SAMPLE
 
 _COSINE = 0.9997  # on a few probes; it leaves room for 0.999 on any text
+_QUANTIZED_COSINE = 0.9993
 _TOKEN_COSINE = 0.998  # a single token has no mean over others to even out its rounding
 _PROBES = (
     "a",
@@ -40,15 +43,33 @@ def _texts(count: Callable[[str], int], limit: int | None) -> list[str]:
     return [probe[: len(long)] for probe in (*_PROBES, long)]
 
 
-def encoder_check(reference: ReferenceModel) -> Callable[[Any], bool]:
+def _scraps() -> list[str]:
+    """Return some hundreds of short phrases, on which rounding shows most."""
+    words = re.findall(r"\s*(?:\w+|\S)", SAMPLE)
+    return ["".join(words[start : start + 3 + start % 7]) for start in range(len(words))]
+
+
+def encoder_check(
+    reference: ReferenceModel, cosine: float = _COSINE, more: Sequence[str] = ()
+) -> Callable[[Any], bool]:
     """Return a test of whether an export gives the original's vectors."""
     query, passage = reference.profile.query_prompt, reference.profile.passage_prompt
     texts = _texts(
         lambda text: reference.count([query + passage + text])[0], reference.profile.limit
     )
-    sides: list[tuple[str, Task]] = [(query, "query"), (passage, "passage")]
-    expected = [reference.embed(texts, *side) for side in sides]
-    return lambda export: agree([export.embed(texts, *side) for side in sides], expected, _COSINE)
+    sides: list[tuple[list[str], str, Task]] = [
+        (texts, query, "query"),
+        ([*texts, *more], passage, "passage"),
+    ]
+    expected = [reference.embed(*side) for side in sides]
+    return lambda export: all(
+        agree(export.embed(*side), vectors, cosine)
+        for side, vectors in zip(sides, expected, strict=True)
+    )
+
+
+def quantized_check(reference: ReferenceModel) -> Callable[[Any], bool]:
+    return encoder_check(reference, _QUANTIZED_COSINE, _scraps())
 
 
 def reranker_check(reference: ReferencePairModel) -> Callable[[Any], bool]:

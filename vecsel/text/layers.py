@@ -1,0 +1,278 @@
+"""The layers of a small BERT, with their products in eight bits.
+
+Texts are laid end to end, and a token is a lane: arrays are (groups of tokens, features, lanes).
+No step mixes lanes but attention, which masks other texts out exactly. So a text's vector does not
+depend on its batch, to the bit.
+
+Before a product, each token's features are centred, scaled and turned by Hadamard's transform,
+which spreads the few large ones over their neighbours. Then the token gets its own step.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vecsel.jit import inlined, kernel
+from vecsel.records import Float, Floats, Int, Integers
+from vecsel.simd.lanes import (
+    LANES,
+    ROUNDER,
+    Lanes,
+    as_bytes,
+    load,
+    magnitude,
+    power_of_two,
+    root,
+    splat,
+    store,
+)
+from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, multiply_bytes, multiply_floats
+
+TURNED = 64  # features that are turned together
+_GELU_REACH = 4.0  # beyond it, the normal distribution is taken as 0 or 1
+
+
+def _fit(points: np.ndarray, values: np.ndarray, degree: int) -> tuple[np.float32, ...]:
+    return tuple(np.polyfit(points, values, degree).astype(np.float32))
+
+
+_NODES = np.cos(np.pi * (np.arange(64) + 0.5) / 64)
+_EXP2 = _fit(_NODES / 2, 2 ** (_NODES / 2), 4)
+_REACHES = _GELU_REACH * _NODES
+_NORMAL = _fit(_REACHES**2, np.array([math.erf(x / 2**0.5) / 2 / x for x in _REACHES]), 8)
+
+
+class Linear(NamedTuple):
+    weights: Integers  # (layers, outputs / 8, inputs / 4, 8): four bytes each, 128 for zero
+    before: Floats  # (layers, inputs, 2): a gain and a shift
+    after: Floats  # (layers, outputs, 2): the same
+
+
+class Network(NamedTuple):
+    attending: Linear  # queries, keys and values; scores come out as powers of two
+    mixing: Linear
+    widening: Linear
+    narrowing: Linear
+    norms: Floats  # (1 + 2 * layers, d, 2): a gain and a shift
+    words: Floats  # (vocabulary, d)
+    positions: Floats  # (positions, d)
+    epsilon: float
+    heads: int
+
+
+LINEARS = Network._fields[:4]
+
+
+class Pack(NamedTuple):
+    """Whole groups of tokens. A last text, of no meaning, fills them up."""
+
+    ids: Integers
+    positions: Integers
+    texts: Floats  # the number of each token's text
+    passes: int  # a second one rounds what the first has lost
+
+
+class Work(NamedTuple):
+    hidden: Floats  # (groups, d, lanes)
+    attending: Floats  # (groups, 3d, lanes)
+    values: Floats  # (d, tokens)
+    chances: Floats  # (2, tokens, lanes): of each key for a group's queries, and their mask
+    inner: Floats  # (3, inner features, lanes)
+    turned: Floats  # the same
+    rounded: Floats  # (3, inner features / 4, lanes), four bytes each
+    steps: Floats  # (3, 2, lanes): a token's step, and what the weights' 128 adds to its sums
+    tile: Floats  # (3, 8, lanes)
+
+
+@inlined
+def _polynomial(terms: tuple[Float, ...], x: Lanes) -> Lanes:
+    value = splat(terms[0])
+    for term in terms[1:]:
+        value = value * x + term
+    return value
+
+
+@inlined
+def _gelu(x: Lanes) -> Lanes:
+    near = min(max(x, -_GELU_REACH), _GELU_REACH)
+    return x * (0.5 + near * _polynomial(_NORMAL, near * near))
+
+
+@inlined
+def _exp2(x: Lanes) -> Lanes:
+    x = max(x, -127)
+    whole = x + ROUNDER
+    return power_of_two(whole) * _polynomial(_EXP2, x - (whole - ROUNDER))
+
+
+@inlined
+def _load_four(rows: Floats, at: Int, step: Int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    first, second = load(rows, at), load(rows, at + step)
+    return first, second, load(rows, at + 2 * step), load(rows, at + 3 * step)
+
+
+@inlined
+def _turn_eight(rows: Floats, at: Int, step: Int) -> None:
+    (a, b, c, d), (e, f, g, h) = _load_four(rows, at, step), _load_four(rows, at + 4 * step, step)
+    a, b, c, d, e, f, g, h = a + b, a - b, c + d, c - d, e + f, e - f, g + h, g - h
+    a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
+    for place, value in enumerate((a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h)):
+        store(rows, at + place * step, value)
+
+
+@inlined
+def _turn(source: Floats, before: Floats, activate: np.bool_, turned: Floats) -> None:
+    for start in range(0, len(before), TURNED):
+        for j in range(start, start + TURNED):
+            value, line = load(source, j), before[np.uint64(j)]
+            store(turned, j, (_gelu(value) if activate else value) * line[0] + line[1])
+        for step, stride in ((1, 8), (8, 1)):
+            for part in range(8):
+                _turn_eight(turned, start + part * stride, step)
+
+
+@inlined
+def _round(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+    """Round a group's features to int8, and leave in `turned` what that loses."""
+    top, whole = splat(1e-20), splat(0)
+    for j in range(0, count, 4):
+        a, b, c, d = _load_four(turned, j, np.int64(1))
+        top = max(top, max(max(magnitude(a), magnitude(b)), max(magnitude(c), magnitude(d))))
+    gain, step = 127 / top, top / 127
+    for j in range(0, count, 4):
+        values = a, b, c, d = _load_four(turned, j, np.int64(1))
+        a, b, c, d = (
+            a * gain + ROUNDER,
+            b * gain + ROUNDER,
+            c * gain + ROUNDER,
+            d * gain + ROUNDER,
+        )
+        store(rounded, j >> 2, as_bytes(a, b, c, d))
+        levels = a, b, c, d = a - ROUNDER, b - ROUNDER, c - ROUNDER, d - ROUNDER
+        whole = whole + ((a + b) + (c + d))
+        for place in range(4):
+            store(turned, j + place, values[place] - levels[place] * step)
+    store(steps, 0, step)
+    store(steps, 1, whole * 128)
+
+
+@inlined
+def _project(
+    linear: Linear,
+    layer: Int,
+    source: Floats,
+    target: Floats,
+    how: tuple[np.bool_, np.bool_, Int],
+    work: Work,
+) -> None:
+    """Multiply up to three groups. `how` is: after GELU, added to `target`, in so many passes."""
+    (activate, add, passes), groups = how, min(len(source), len(target))
+    weights, before, after = linear.weights[layer], linear.before[layer], linear.after[layer]
+    for group in range(groups):
+        _turn(source[group], before, activate, work.turned[group])
+    for done in range(passes):
+        for group in range(groups):
+            _round(work.turned[group], len(before), work.rounded[group], work.steps[group])
+        for tile in range(len(weights)):
+            multiply_bytes(weights[tile], work.rounded[:groups], work.tile)
+            for group in range(groups):
+                step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
+                for row in range(TILE_ROWS):
+                    j = tile * TILE_ROWS + row
+                    line = after[np.uint64(j)]
+                    value = (load(work.tile, (group, row)) - excess) * step * line[0]
+                    value = value + (np.float32(0) if done else line[1])
+                    if add or done:
+                        value = value + load(target, (group, j))
+                    store(target, (group, j), value)
+
+
+@inlined
+def _normalize(groups: Floats, norm: Floats, epsilon: Float) -> None:
+    for group in range(len(groups)):
+        rows, mean, squares = groups[group], splat(0), splat(0)
+        for j in range(0, len(rows), 4):
+            a, b, c, d = _load_four(rows, j, np.int64(1))
+            mean = mean + ((a + b) + (c + d))
+            squares = squares + ((a * a + b * b) + (c * c + d * d))
+        mean = mean / len(rows)
+        gain = 1 / root(max(squares / len(rows) - mean * mean, 0) + epsilon)
+        for j in range(len(rows)):
+            store(rows, j, (load(rows, j) - mean) * gain * norm[j, 0] + norm[j, 1])
+
+
+@inlined
+def _mask_keys(texts: Floats, group: Int, mask: Floats) -> tuple[Int, Int]:
+    """Return the run of whole tiles of keys that a group attends to, and write their mask."""
+    first, stop, own = group * LANES, (group + 1) * LANES, load(texts, group * LANES)
+    while first > 0 and texts[first - 1] == texts[group * LANES]:
+        first -= TILE_ROWS
+    while stop < len(texts) and texts[stop] == texts[group * LANES + LANES - 1]:
+        stop += TILE_ROWS
+    for key in range(first, stop):
+        store(mask, key, magnitude(own - texts[key]) * -1e30)
+    return first, stop
+
+
+@inlined
+def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -> None:
+    chances, mask, width = work.chances[0], work.chances[1], len(work.values)
+    first, stop = _mask_keys(pack.texts, group, mask)
+    size = width // network.heads
+    for low in range(0, width, size):
+        most, whole = splat(-1e30), splat(0)
+        for key in range(first, stop, TILE_ROWS):
+            keys = work.attending[key // LANES, width + low : width + low + size, key % LANES :]
+            multiply_floats(keys.T, work.attending[group, low:], chances[key:])
+        for key in range(first, stop):
+            score = load(chances, key) + load(mask, key)
+            store(chances, key, score)
+            most = max(most, score)
+        for key in range(first, stop):
+            chance = _exp2(load(chances, key) - most)
+            store(chances, key, chance)
+            whole = whole + chance
+        for j in range(low, low + size, TILE_ROWS):
+            multiply_floats(work.values[j:, first:stop], chances[first:], out[j:])
+        gain = 1 / whole
+        for j in range(low, low + size):
+            store(out, j, load(out, j) * gain)
+
+
+@inlined
+def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: Work) -> None:
+    width, epsilon, no = hidden.shape[1], network.epsilon, np.bool_(False)
+    plain, added = (no, no, pack.passes), (no, ~no, pack.passes)
+    for start in range(0, len(hidden), TILE_GROUPS):
+        block = hidden[start : start + TILE_GROUPS]
+        _project(network.attending, layer, block, work.attending[start:], plain, work)
+        for group in range(start, start + len(block)):
+            for j in range(width):
+                store(work.values, (j, group * LANES), load(work.attending, (group, 2 * width + j)))
+    for start in range(0, len(hidden), TILE_GROUPS):
+        block = hidden[start : start + TILE_GROUPS]
+        for group in range(len(block)):
+            _attend(network, pack, start + group, work, work.inner[group])
+        _project(network.mixing, layer, work.inner, block, added, work)
+        _normalize(block, network.norms[2 * layer + 1], epsilon)
+        _project(network.widening, layer, block, work.inner, plain, work)
+        _project(network.narrowing, layer, work.inner, block, (~no, ~no, pack.passes), work)
+        _normalize(block, network.norms[2 * layer + 2], epsilon)
+
+
+@kernel
+def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> None:
+    """Add each token's last vector to the row of its text."""
+    hidden = work.hidden[: len(pack.ids) // LANES]
+    for token in range(len(pack.ids)):
+        word, position = network.words[pack.ids[token]], network.positions[pack.positions[token]]
+        for j in range(len(word)):
+            hidden[token >> 4, j, token & 15] = word[j] + position[j]
+    _normalize(hidden, network.norms[0], network.epsilon)
+    for layer in range(len(network.mixing.weights)):
+        _run_layer(network, layer, pack, hidden, work)
+    for token in range(len(pack.ids)):
+        vector = vectors[np.int64(pack.texts[token])]
+        for j in range(len(vector)):
+            vector[j] += hidden[token >> 4, j, token & 15]

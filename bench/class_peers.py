@@ -35,12 +35,16 @@ def tfidf_svm(data: ClassedSet) -> np.ndarray:
     return _best(data, (run for setting in ((1, 1), (1, 2), (2, 2)) for run in runs(*setting)))
 
 
+def sbert_model(data: ClassedSet) -> str:
+    return MULTILINGUAL_MODEL if data.name.startswith("tr_") else MODEL
+
+
 @functools.cache
 def sbert_vectors(data: ClassedSet) -> list[np.ndarray]:
     """Of the training and the test part. A long text is the mean of its windows, not cut off."""
     file = CACHE / "classed" / f"{data.name}.npy"
     if not file.exists():
-        encoder = Encoder(MULTILINGUAL_MODEL if data.name.startswith("tr_") else MODEL, "auto")
+        encoder = Encoder(sbert_model(data), "auto")
         file.parent.mkdir(parents=True, exist_ok=True)
         np.save(file, encoder.encode_passages([*data.texts, *data.test_texts]))
     return np.split(np.load(file), [len(data.texts)])

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 import vecsel
 from bench.harness import CACHE, MODEL, SEED
-from bench.sentences import PACKAGES, package_sentences
+from bench.sentences import FIRST_ROWS, MORE_PACKAGES, PACKAGES, package_sentences
 from vecsel.text.encoder import Encoder
 
 DOCUMENT_PASSAGES = 50
@@ -24,7 +24,7 @@ QUERIES = 1000
 class Corpus:
     """`corpus.parquet` has id, text, vector, source and place; 50 rows make a document.
 
-    Documents are shuffled, so `place`, which rises from 0 to 1, filters at random.
+    Each document has a random `place` from 0 to 1, by which to filter.
     """
 
     folder: Path
@@ -44,6 +44,13 @@ class Corpus:
     @cached_property
     def queries(self) -> dict[str, np.ndarray]:
         return dict(np.load(self.folder / "queries.npz"))
+
+    @cached_property
+    def questions(self) -> np.ndarray:
+        """Up to 1,000 questions, as evenly from all sets as their sizes allow."""
+        sets = [queries for name, queries in self.queries.items() if name != "held-out"]
+        turns = np.concatenate([np.arange(len(queries)) for queries in sets])
+        return np.concatenate(sets)[np.argsort(turns, kind="stable")[:QUERIES]]
 
     @property
     def settings(self) -> dict[str, object]:
@@ -78,9 +85,9 @@ def _matrix(column: pa.ChunkedArray) -> np.ndarray:
     return np.array(column.combine_chunks().flatten(), np.float32).reshape(len(column), -1)
 
 
-def _debian_table() -> pa.Table:
+def _debian_table(rows: int) -> pa.Table:
     sources: dict[str, str] = {}
-    for package in PACKAGES:
+    for package in PACKAGES + MORE_PACKAGES * (rows > FIRST_ROWS):
         for sentence in package_sentences(package, CACHE / "packages"):
             sources.setdefault(sentence, package)
     return pa.table({"text": list(sources), "source": list(sources.values())})
@@ -107,7 +114,7 @@ def main() -> None:
             "source", pa.array((np.arange(len(table)) * 4 // len(table)).astype(str))
         )
     else:
-        table = _debian_table()
+        table = _debian_table(arguments.rows)
     random = np.random.default_rng(SEED)
     held_out = random.choice(len(table), min(QUERIES, len(table) // 10), replace=False)
     rest = np.delete(np.arange(len(table)), held_out)
@@ -136,15 +143,16 @@ def main() -> None:
         )
 
     corpus, count = arguments.corpus, len(rows)
-    for built in (*corpus.folder.glob("*.vecsel"), corpus.folder / "zvec"):
+    for built in (*corpus.folder.glob("*.vecsel"), corpus.folder / "peers"):
         shutil.rmtree(built, ignore_errors=True)
     corpus.folder.mkdir(parents=True, exist_ok=True)
+    places = random.permutation(count // DOCUMENT_PASSAGES)
     columns = {
         "id": np.arange(count) // DOCUMENT_PASSAGES,
         "text": table["text"][:count],
         "vector": pa.FixedSizeListArray.from_arrays(vectors[:count].ravel(), vectors.shape[1]),
         "source": table["source"][:count],
-        "place": np.arange(count) // DOCUMENT_PASSAGES * DOCUMENT_PASSAGES / count,
+        "place": np.repeat(places / len(places), DOCUMENT_PASSAGES),
     }
     pq.write_table(pa.table(columns), corpus.parquet)
     np.savez(corpus.folder / "queries.npz", **{"held-out": vectors[count:]}, **queries)

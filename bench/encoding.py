@@ -27,11 +27,16 @@ def main() -> None:
     )
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--sentences", type=int, default=3000)
+    parser.add_argument("--words", type=int, help="time passages of this length instead")
     arguments = parser.parse_args()
     column = arguments.corpus.table["text"]
     texts = column.take(
         np.random.default_rng(SEED).permutation(len(column))[: arguments.sentences]
     ).to_pylist()
+    if arguments.words:
+        runs = (column[start : start + 50].to_pylist() for start in range(0, 50 * len(texts), 50))
+        texts = [" ".join(" ".join(run).split()[: arguments.words]) for run in runs]
+        texts = [text for text in texts if len(text) < 6.5 * arguments.words]  # none is cut off
 
     # The first is the reference.
     backends = [(sys.executable, "torch", "float32"), (sys.executable, "torch", "bfloat16")]
@@ -56,12 +61,22 @@ def main() -> None:
         index = vecsel.Index(model=arguments.model)
         rows.append({"method": "vecsel"})
         works["vecsel"] = lambda: index.add(vecsel.Document("all", passages=texts))
-        seconds = race(works, rounds=5)
+        first = race(works, rounds=1, warm=False)
+        close = {
+            name: work
+            for name, work in works.items()
+            if first[name] < 1.5 * min(list(first.values())[:-1])
+        }
+        seconds = first | race(close | {"vecsel": works["vecsel"]}, rounds=5, warm=False)
     vectors.append(index.get("all").vectors)
     for row, encoded in zip(rows, vectors, strict=True):
         row["per second"] = len(texts) / seconds[row["method"]]
         row["least cosine"] = str(_least_cosine(encoded, vectors[0]))
-    report("encoding", {"model": arguments.model, "sentences": len(texts)}, encoding=rows)
+    report(
+        "encoding",
+        {"model": arguments.model, "texts": len(texts), "words": arguments.words},
+        encoding=rows,
+    )
 
 
 if __name__ == "__main__":

@@ -16,13 +16,13 @@ def main(name: str, backend: str, dtype: str, folder: str) -> None:
         name, device="cpu", backend=backend, model_kwargs=options
     )
 
-    def seconds(batch_size: int) -> float:
+    def seconds(batch_size: int, some: list[str] = texts) -> float:
         started = time.perf_counter()
-        model.encode(texts, batch_size=batch_size)
+        model.encode(some, batch_size=batch_size)
         return time.perf_counter() - started
 
     np.save(Path(folder, f"{backend} {dtype}.npy"), model.encode(texts))
-    best = min((8, 16, 32, 64, 128), key=seconds)
+    best = min((8, 16, 32, 64), key=lambda size: seconds(size, texts[: len(texts) // 3]))
     print(json.dumps({"version": sentence_transformers.__version__, "batch": best}), flush=True)
     for _ in sys.stdin:
         print(seconds(best), flush=True)

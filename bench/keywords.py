@@ -15,8 +15,8 @@ import vecsel
 from bench.corpus import corpus_parser
 from bench.harness import MODEL, SEED, THREADS, Row, race, report
 from vecsel.search.bm25 import K1, B
-from vecsel.search.threads import in_chunks
 from vecsel.text.terms import analyzer_for, chunks
+from vecsel.threads import in_chunks
 
 K, QUERIES = 10, 500
 _terms = analyzer_for("en").query_terms  # the peers get the same terms, found the same way

@@ -1,52 +1,58 @@
-"""The vector libraries that vecsel is measured against, behind one interface."""
+"""Builds the peers' indexes of a corpus, and keeps them beside it."""
 
-from collections.abc import Callable
+import shutil
+from functools import partial
+from pathlib import Path
 
-import faiss
-import numpy as np
-import rabitqlib
+from bench.corpus import Corpus, corpus_parser
+from bench.harness import timed
+from bench.libraries import LIBRARIES, Library
+from bench.stores import STORES, Store
 
-from bench.harness import SEED, THREADS
-
-# (weighted queries, k, beam, threads) -> rows
-Search = Callable[[np.ndarray, int, int, int], np.ndarray]
+PEERS: dict[str, Library | Store] = LIBRARIES | STORES
 
 
-def hnsw(vectors: np.ndarray, *, eight_bit: bool) -> Search:
-    dimension, metric = vectors.shape[1], faiss.METRIC_INNER_PRODUCT
-    if eight_bit:
-        graph = faiss.IndexHNSWSQ(dimension, faiss.ScalarQuantizer.QT_8bit, 32, metric)
-        index = faiss.IndexRefineFlat(graph)
-        index.k_factor = 2
+def place_of(corpus: Corpus, name: str) -> Path:
+    return corpus.folder / "peers" / name.replace(",", "").replace(" ", "-") / "index"
+
+
+def build(corpus: Corpus, name: str) -> float:
+    """Build a peer's index afresh, and return the seconds that it took."""
+    place, peer = place_of(corpus, name), PEERS[name]
+    shutil.rmtree(place.parent, ignore_errors=True)
+    place.parent.mkdir(parents=True)
+    source = corpus.vectors if isinstance(peer, Library) else corpus.parquet
+    seconds, _ = timed(partial(peer.build, source, place))
+    place.with_name("complete").touch()
+    return seconds
+
+
+def ensure(corpus: Corpus, name: str) -> Path:
+    if not place_of(corpus, name).with_name("complete").exists():
+        print(f"built {name} in {build(corpus, name):.1f} s", flush=True)
+    return place_of(corpus, name)
+
+
+def load(corpus: Corpus, name: str) -> Library | Store:
+    peer, place = PEERS[name], ensure(corpus, name)
+    if isinstance(peer, Library):
+        peer.load(corpus.vectors, place)
     else:
-        index = graph = faiss.IndexHNSWFlat(dimension, 32, metric)
-    graph.hnsw.efConstruction = 100
-    faiss.omp_set_num_threads(THREADS)
-    index.train(vectors)
-    index.add(vectors)
-    state = {}
-
-    def search(queries: np.ndarray, k: int, beam: int, threads: int) -> np.ndarray:
-        if state.get("settings") != (beam, threads):
-            state["settings"] = graph.hnsw.efSearch, _ = beam, threads
-            faiss.omp_set_num_threads(threads)
-        return index.search(queries, k)[1]
-
-    return search
+        peer.load(place)
+    return peer
 
 
-def symphony(vectors: np.ndarray, *, bits: int, degree: int) -> Search:
-    index = rabitqlib.SymqgIndex(
-        vectors.shape[1], nbits=bits, max_degree=degree, metric="ip", seed=SEED
-    )
-    index.add(vectors, num_threads=THREADS)
-    return lambda queries, k, beam, threads: index.search(queries, k, beam, num_threads=threads)[0]
+def peers_parser(description: str | None):
+    parser = corpus_parser(description)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="NAME")
+    return parser
 
 
-PEERS: dict[str, Callable[[np.ndarray], Search]] = {
-    "FAISS HNSW32": lambda vectors: hnsw(vectors, eight_bit=False),
-    "FAISS HNSW32, 8-bit + refine": lambda vectors: hnsw(vectors, eight_bit=True),
-    "SymphonyQG, degree 32": lambda vectors: symphony(vectors, bits=32, degree=32),
-    "SymphonyQG, degree 64": lambda vectors: symphony(vectors, bits=32, degree=64),
-    "SymphonyQG, degree 32, 8-bit": lambda vectors: symphony(vectors, bits=8, degree=32),
-}
+def main() -> None:
+    arguments = peers_parser(__doc__).parse_args()
+    for name in arguments.peers:
+        ensure(arguments.corpus, name)
+
+
+if __name__ == "__main__":
+    main()

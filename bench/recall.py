@@ -31,7 +31,7 @@ def _weighted(vectors: np.ndarray, live: np.ndarray, weighting: Any) -> np.ndarr
 
 def _cases(corpus: Corpus) -> Iterator[tuple[str, dict[str, Any], np.ndarray | None]]:
     """Yield a name, the arguments of the search, and the rows in scope."""
-    random, (count, dimension) = np.random.default_rng(SEED), corpus.vectors.shape
+    random, dimension = np.random.default_rng(SEED), corpus.vectors.shape[1]
     for weighting in ("global", "none", "local"):
         yield weighting, {"weighting": weighting}, None
     for low in (0.5, 0.0):
@@ -47,7 +47,7 @@ def _cases(corpus: Corpus) -> Iterator[tuple[str, dict[str, Any], np.ndarray | N
         yield f"all but {source}", {"where": {"source": {"$ne": source}}}, sources != source
     for share in (0.5, 0.1, 0.01, 0.001):
         where = {"place": {"$lt": share}}
-        yield f"a random {share:.1%}", {"where": where}, np.arange(count) / count < share
+        yield f"a random {share:.1%}", {"where": where}, corpus.table["place"].to_numpy() < share
 
 
 def _measure(

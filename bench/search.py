@@ -1,69 +1,35 @@
 """Recall against throughput and latency, and build time, beside FAISS HNSW and SymphonyQG."""
 
 import shutil
-from collections.abc import Callable
-from functools import partial
 from unittest import mock
 
-import numpy as np
 from matplotlib.figure import Figure
 
 import vecsel
+from bench import peers
+from bench.contest import Entry, Task, library_entry, ours, time_all, tune
 from bench.corpus import corpus_parser
-from bench.harness import RESULTS, THREADS, Row, race, report, timed
-from bench.peers import PEERS, Search
+from bench.harness import RESULTS, Row, report, timed
 from bench.truth import Truth
 
-K, TARGET = 10, 0.99
-RECALLS = (0.8, 0.9, 0.95, 0.98, TARGET, 0.995)
-BEAMS = (20, 40, 80, 160, 320, 640)
-
-# A contender at one setting: its recall, a batch of all queries, and all queries one at a time.
-Runs = tuple[float, Callable[[], object], Callable[[], object]]
+K = 10
+PEERS = ("FAISS HNSW32", "SymphonyQG 32", "SymphonyQG 64")
+RECALLS = (0.8, 0.9, 0.95, 0.98, 0.99)
+BEAMS = (40, 80, 160, 320)
 
 
-def _ours(index: vecsel.Index, queries: np.ndarray, truth: Truth, recall: float) -> Runs:
-    batch = partial(index.search_many, queries, K, recall=recall)
-    return (
-        truth.recall(batch()),
-        batch,
-        lambda: [index.search(query, K, recall=recall) for query in queries],
-    )
-
-
-def _theirs(search: Search, truth: Truth, beam: int) -> Runs:
-    batch = partial(search, truth.queries, K, beam, THREADS)
-    return (
-        truth.recall(batch()),
-        batch,
-        lambda: [search(query, K, beam, 1) for query in truth.queries[:, None]],
-    )
-
-
-def _least_beam(search: Search, truth: Truth) -> int:
-    """Give a peer the narrowest beam that reaches the target on these very queries."""
-    low, high = K - 1, 128
-    while _theirs(search, truth, high)[0] < TARGET and high < 2048:
-        low, high = high, 2 * high
-    while high - low > 0.01 * high + 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _theirs(search, truth, middle)[0] >= TARGET else (middle, high)
-    return high
-
-
-def _measure(name: str, count: int, runs: dict[tuple[str, float], Runs], rounds: int) -> list[Row]:
-    batches = race({key: run[1] for key, run in runs.items()}, rounds)
-    singles = race({key: run[2] for key, run in runs.items()}, rounds)
+def _measure(name: str, task: Task, entries: list[Entry], rounds: int) -> list[Row]:
+    times = (time_all(entries, task, batch=batch, rounds=rounds) for batch in (True, False))
     return [
         {
             "queries": name,
-            "method": key[0],
-            "setting": key[1],
-            "recall": run[0],
-            "per second": count / batches[key],
-            "one, ms": 1000 * singles[key] / count,
+            "method": entry.name,
+            "setting": entry.setting,
+            "recall": entry.recall,
+            "per second": 1 / batched,
+            "one, ms": 1000 * single,
         }
-        for key, run in runs.items()
+        for entry, batched, single in zip(entries, *times, strict=True)
     ]
 
 
@@ -104,27 +70,22 @@ def main() -> None:
     index = vecsel.Index(corpus.folder / "index.vecsel")
     with mock.patch("vecsel.search.routes.GRAPH_ROWS", 2**62):  # to time the graph by itself
         index.ingest(corpus.parquet, id="id", vector="vector")
-    builds, peers = [{"method": "vecsel", "graph, s": timed(index.optimize)[0]}], {}
-    for peer, build in PEERS.items():
-        seconds, peers[peer] = timed(partial(build, corpus.vectors))
-        builds.append({"method": peer, "graph, s": seconds})
+    builds = [
+        {"method": "vecsel", "graph, s": timed(index.optimize)[0]},
+        {"method": PEERS[0], "graph, s": peers.build(corpus, PEERS[0])},
+    ]
+    libraries = {name: peers.load(corpus, name) for name in PEERS}
 
     at_target, curves = [], []
     for name in names:
         queries = corpus.queries[name]
-        truth = Truth(queries * index.weights(), corpus.vectors, K)
-        runs = {("vecsel", TARGET): _ours(index, queries, truth, TARGET)}
-        for peer, search in peers.items():
-            beam = _least_beam(search, truth)
-            runs[peer, beam] = _theirs(search, truth, beam)
-        at_target += _measure(name, len(queries), runs, rounds=7)
-        runs = {("vecsel", recall): _ours(index, queries, truth, recall) for recall in RECALLS}
-        runs |= {
-            (peer, beam): _theirs(search, truth, beam)
-            for peer, search in peers.items()
-            for beam in BEAMS
-        }
-        curves += _measure(name, len(queries), runs, rounds=1)
+        task = Task(queries, Truth(queries * index.weights(), corpus.vectors, K))
+        at_target += _measure(name, task, [ours(index, task, 0.99), *tune(libraries, task)], 7)
+        entries = [ours(index, task, recall) for recall in RECALLS]
+        entries += [
+            library_entry(*peer, task, beam) for peer in libraries.items() for beam in BEAMS
+        ]
+        curves += _measure(name, task, entries, 1)
     report("search", corpus.settings, at_target=at_target, builds=builds, curves=curves)
     _plot(curves, names)
 

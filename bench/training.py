@@ -1,14 +1,17 @@
-"""The time and memory of the default fit, and a training step beside a plain padded one."""
+"""The default fit's time and memory, a step beside a plain one, and `predict` beside SBERT."""
 
 import resource
 import tempfile
 
 import numpy as np
 import torch
+from sentence_transformers import SentenceTransformer
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.nn import functional
 
 import vecsel
+from bench.class_peers import sbert_model, sbert_vectors
 from bench.classed import ClassedSet, classed_parser
 from bench.harness import SEED, Row, in_new_process, race, report, timed
 from vecsel.classify.model import DocumentModel
@@ -73,6 +76,23 @@ def _steps(data: ClassedSet, model: DocumentModel) -> Row:
     return {name: 1000 * took / len(rows) for name, took in seconds.items()}
 
 
+def _predictions(data: ClassedSet, classifier: vecsel.PrototypeClassifier) -> Row:
+    """The peer is set up as usual: float32, and each text cut off at the model's window."""
+    encoder, texts = SentenceTransformer(sbert_model(data), device="cpu"), list(data.test_texts)
+    regression = LogisticRegression(max_iter=1000).fit(sbert_vectors(data)[0], data.labels)
+    some = texts[:: -(-len(texts) // 120)]
+    seconds = race(
+        {
+            "predict, ms": lambda: classifier.predict(some),
+            "SBERT, ms": lambda: regression.predict(encoder.encode(some)),
+        },
+        rounds=2,
+    )
+    accuracy = data.judge(classifier.predict(texts))
+    del accuracy["range"]
+    return {name: 1000 * took / len(some) for name, took in seconds.items()} | accuracy
+
+
 def _fit(folder: str, copies: int) -> Row:
     data = ClassedSet(folder)
     texts = [f"{text} {copy}" if copy else text for copy in range(copies) for text in data.texts]
@@ -86,6 +106,7 @@ def _fit(folder: str, copies: int) -> Row:
         "fit, s": seconds,
         "peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         **_steps(data, classifier.fitted()),
+        **(_predictions(data, classifier) if copies == 1 else {}),
     }
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import vecsel
+from vecsel import jit
 from vecsel.cli.main import main
 from vecsel.devices import pick_device
 from vecsel.search import calibration, routes
@@ -94,6 +95,15 @@ def _maintenance_never_fails_unseen(caplog):
         for record in caplog.get_records("call")
         if record.name == "vecsel" and record.levelname == "WARNING"
     ]
+
+
+@pytest.fixture(autouse=True)
+def _fixed_kernels_get_one_set_of_types(monkeypatch):
+    monkeypatch.setattr(jit.FixedKernel, "checked", True)
+    yield
+    for fixed in jit.FIXED_KERNELS:
+        names = {", ".join(map(str, kinds)) for kinds in fixed.dispatcher.signatures}
+        assert len({name.replace("readonly ", "") for name in names}) <= 1
 
 
 @pytest.fixture

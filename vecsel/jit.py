@@ -53,6 +53,34 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
+class FixedKernel:
+    """A kernel whose arguments always have the types of its first call, which it does not check.
+
+    Looking at them takes a tenth of a small search. The tests look, with `checked`.
+    """
+
+    checked = False
+
+    def __init__(self, function: Any) -> None:
+        self.dispatcher = kernel(function)
+        self._entry: Any = None
+
+    def call(self, *arguments: Any) -> Any:
+        if self.checked:
+            return self.dispatcher(*arguments)
+        if self._entry is None:
+            self._entry = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return self._entry(*arguments)
+
+
+FIXED_KERNELS: list[FixedKernel] = []
+
+
+def fixed_kernel(function: _Function) -> _Function:
+    FIXED_KERNELS.append(fixed := FixedKernel(function))
+    return cast(_Function, fixed.call)
+
+
 def inlined(function: _Function, **options: Any) -> _Function:
     """Compile a part of a kernel, which Python never calls."""
     options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

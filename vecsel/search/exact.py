@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vecsel.jit import inlined, kernel
+from vecsel.jit import fixed_kernel, inlined, kernel
 from vecsel.records import Doubles, Float, Floats, Int, Integers, Mask
 from vecsel.search.heaps import drop_top, offer, pack, push, row_of, score_of
 from vecsel.simd.lanes import LANES, load, lowest_bit, not_under
@@ -149,10 +149,12 @@ def rescore(
         low, high = job.scores[query, -1], low
 
 
-@kernel
+@fixed_kernel
 def search_exactly(table: Table, job: Job, base: int, rows: Integers) -> None:
     """Offer these rows to every query."""
     for start in range(0, len(rows), _BLOCK):
+        for row in rows[start : start + _BLOCK]:
+            prefetch(table.vectors[row], 0)  # so that their pages are looked up all at once
         for query in range(len(job.queries)):
             start_query(job, query)
             scores, best, held = job.scores[query], job.rows[query], np.int64(-1)

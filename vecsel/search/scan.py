@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vecsel.jit import inlined, kernel
+from vecsel.jit import fixed_kernel, inlined
 from vecsel.records import Float, Floats, Int, Integers
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import (
@@ -57,7 +57,7 @@ def scan_block(
     rescore(table, job, query, base, block, WHOLE, guess)
 
 
-@kernel
+@fixed_kernel
 def _scan(
     table: Table,
     codes: Codes,

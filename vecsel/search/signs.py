@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vecsel.jit import inlined, kernel
+from vecsel.jit import fixed_kernel, inlined, kernel
 from vecsel.records import Doubles, Float, Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes, weighted_rows
 from vecsel.search.estimates import Int8, query_for_codes, query_room, start_estimates
@@ -163,7 +163,7 @@ class _Work(NamedTuple):
     heap: Integers
 
 
-@kernel
+@fixed_kernel
 def _sift(
     table: Table,
     codes: Codes,

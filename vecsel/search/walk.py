@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vecsel.jit import inlined, kernel
+from vecsel.jit import fixed_kernel, inlined
 from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import (
@@ -215,7 +215,7 @@ def _explore(
     return -listed
 
 
-@kernel
+@fixed_kernel
 def _walk(
     table: Table,
     codes: Codes,

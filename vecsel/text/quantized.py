@@ -59,6 +59,7 @@ class QuantizedModel(Tokenizing):
 
     def _new_work(self) -> Work:
         (most, width), inner = self._network.positions.shape, self._network.widening.after.shape[1]
+        inner = max(inner, width)  # attention's output passes through the same room
         groups = -(-max(most, _PACK_TOKENS) // LANES) | 1  # odd, so that rows share no cache set
         return Work(
             _floats(groups, width, LANES),

@@ -153,10 +153,10 @@ def tune(peers: dict[str, Library | Store], task: Task) -> list[Entry]:
 
 
 def time_all(entries: list[Entry], task: Task, *, batch: bool, rounds: int = 5) -> list[float]:
-    """Return the seconds of a query for each entry. Slow ones get fewer of the queries."""
+    """Return the seconds of a query for each entry. One at a time, slow ones get fewer."""
     most, works = len(task.queries), {}
     for place, entry in enumerate(entries):
-        count = int(np.clip((0.5 if batch else 0.25) / _pace(entry, batch, most), 16, most))
+        count = most if batch else int(np.clip(0.25 / _pace(entry, batch, most), 16, most))
         works[place, count] = entry.start(batch, count)
     return [seconds / count for (_, count), seconds in race(works, rounds).items()]
 

@@ -122,6 +122,8 @@ class Lance(Store):
 
 class Chroma(Store):
     def _client(self) -> Any:
+        # It would go on with the graph that it has loaded, and with that graph's beam.
+        chromadb.api.client.SharedSystemClient.clear_system_cache()
         return chromadb.PersistentClient(
             self._folder, chromadb.Settings(anonymized_telemetry=False)
         )
@@ -144,7 +146,6 @@ class Chroma(Store):
     def query(self, k: int, effort: int, narrow: str | None) -> Query:
         client = self._client()
         client.get_collection("passages").modify(configuration={"hnsw": {"ef_search": effort}})
-        client.clear_system_cache()  # a loaded graph keeps its beam
         collection = self._client().get_collection("passages")
 
         def run(query: np.ndarray, value: Any) -> list[tuple[Any, str]]:

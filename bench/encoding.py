@@ -13,6 +13,7 @@ import numpy as np
 import vecsel
 from bench.corpus import corpus_parser
 from bench.harness import MODEL, NO_TELEMETRY, SEED, race, report
+from vecsel.text.encoder import Encoder
 
 
 def _least_cosine(first: np.ndarray, second: np.ndarray) -> float:
@@ -36,7 +37,8 @@ def main() -> None:
     if arguments.words:
         runs = (column[start : start + 50].to_pylist() for start in range(0, 50 * len(texts), 50))
         texts = [" ".join(" ".join(run).split()[: arguments.words]) for run in runs]
-        texts = [text for text in texts if len(text) < 6.5 * arguments.words]  # none is cut off
+        fit = Encoder(arguments.model, "cpu").fit  # the peer would cut longer ones off
+        texts = [text for text in texts if len(fit(text, [(0, len(text))])) == 1]
 
     # The first is the reference.
     backends = [(sys.executable, "torch", "float32"), (sys.executable, "torch", "bfloat16")]

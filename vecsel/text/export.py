@@ -172,9 +172,8 @@ def _load(kinds: list[_Kind], name: str, device: str) -> Any:
     for kind in kinds:
         folder = _folder(kind, name)
         preparing = functools.partial(prepare, kind, folder)
-        if isinstance(
-            found := _cached(kind, folder) or run_with_clock(label, preparing), kind.compiled
-        ):
+        found = _cached(kind, folder) or run_with_clock(label, preparing)
+        if isinstance(found, kind.compiled):
             return found
     return run_with_clock(label, reference)
 

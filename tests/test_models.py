@@ -66,16 +66,16 @@ def assert_matches(index, model, *, query_prompt="", passage_prompt="", normaliz
 def test_hub_models_run_compiled_and_match(name, prompts):
     index = vecsel.Index(model=name)
     assert_matches(index, SentenceTransformer(name, device="cpu"), **prompts)
-    quantized = name == MINILM and bytes_are_fastest()
-    assert isinstance(load_model(name, "cpu"), QuantizedModel if quantized else CompiledModel)
+    kind = QuantizedModel if bytes_are_fastest() else CompiledModel
+    assert isinstance(load_model(name, "cpu"), kind)
     assert index.info().items() >= prompts.items()
 
 
 def test_mpnet_is_not_run_in_half_precision():
-    """Which texts bfloat16 would move far is chaotic, so this asks for float32's closeness."""
+    """Which texts bfloat16 would move far is chaotic, so this asks for more than it ever gives."""
     ours = vecsel.Index(model=MPNET).encode(TEXTS)
     theirs = SentenceTransformer(MPNET, device="cpu").encode(TEXTS)
-    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert np.linalg.norm(ours - theirs, axis=1).max() < 0.003
 
 
 def assemble(folder, *, seed=0, pooling="cls", include_prompt=True, extra=(), **settings):

@@ -1,4 +1,4 @@
-"""The eight-bit encoder, against sentence-transformers. It is right on any processor, if slow."""
+"""The integer encoder, against sentence-transformers. It is right on any processor, if slow."""
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -7,13 +7,14 @@ import torch
 from conftest import HOTELS
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoTokenizer, BertConfig, BertModel
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from vecsel.text import export
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TOKENIZERS = {"bert": MINILM, "mpnet": "sentence-transformers/all-mpnet-base-v2"}
 WORDS = " ".join(pq.read_table(HOTELS)["text"].to_pylist()).split()
 
 
@@ -24,24 +25,25 @@ def phrases(count, longest):
     return [" ".join(WORDS[at : at + size]) for at, size in zip(starts, sizes, strict=True)]
 
 
-def assert_close(ours, theirs):
+def assert_close(ours, theirs, cosine=0.999):
     lengths = np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1)
-    assert ((ours * theirs).sum(axis=1) / lengths[0] / lengths[1]).min() >= 0.999
+    assert ((ours * theirs).sum(axis=1) / lengths[0] / lengths[1]).min() >= cosine
     np.testing.assert_allclose(*lengths, rtol=0.01)
 
 
 @pytest.fixture
-def small_bert(tmp_path, monkeypatch):
+def small_model(tmp_path, monkeypatch):
     """Saves a model with no normalisation, and returns it and its folder."""
     monkeypatch.setenv("VECSEL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(export, "bytes_are_fastest", lambda: True)
 
-    def save(pooling="mean", **settings):
+    def save(kind="bert", pooling="mean", **settings):
         torch.manual_seed(0)
         sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 8}
-        config = BertConfig(**sizes, intermediate_size=192, initializer_range=0.08, **settings)
-        BertModel(config).save_pretrained(parts := tmp_path / "parts")
-        AutoTokenizer.from_pretrained(MINILM).save_pretrained(parts)
+        sizes |= {"intermediate_size": 192, "max_position_embeddings": 512 + 2 * (kind == "mpnet")}
+        config = AutoConfig.for_model(kind, **sizes, initializer_range=0.08, **settings)
+        AutoModel.from_config(config).save_pretrained(parts := tmp_path / "parts")
+        AutoTokenizer.from_pretrained(TOKENIZERS[kind]).save_pretrained(parts)
         layers = [
             modules.Transformer(str(parts), max_seq_length=512),
             modules.Pooling(128, pooling),
@@ -53,12 +55,19 @@ def small_bert(tmp_path, monkeypatch):
     return save
 
 
-def test_a_small_bert_matches_at_any_length_whatever_its_batch(small_bert, tmp_path):
-    (model, folder), texts = small_bert(), [*phrases(60, 300), "the " * 510]
+@pytest.mark.parametrize(
+    ("kind", "pooling", "bits"),
+    [("bert", "mean", 8), ("bert", "cls", 16), ("mpnet", "mean", 16), ("mpnet", "cls", 16)],
+)
+def test_a_small_model_matches_at_any_length_whatever_its_batch(
+    small_model, tmp_path, kind, pooling, bits
+):
+    model, folder = small_model(kind, pooling)
+    texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
-    assert isinstance(ours, QuantizedModel)
+    assert ours.build.bits == bits
     vectors = ours.embed(texts, "", "passage")
-    assert_close(vectors, model.encode(texts))
+    assert_close(vectors, model.encode(texts), 0.999 if bits == 8 else 0.999995)
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
 
@@ -70,9 +79,14 @@ def test_a_small_bert_matches_at_any_length_whatever_its_batch(small_bert, tmp_p
     assert export.load_model(folder, "cpu").intact()
 
 
-@pytest.mark.parametrize("change", [{"pooling": "cls"}, {"hidden_act": "relu"}])
-def test_another_build_is_left_to_openvino(small_bert, change):
-    model, folder = small_bert(**change)
+def test_sixteen_bits_take_over_where_eight_miss_the_probes(small_model, monkeypatch):
+    monkeypatch.setattr(export, "quantized_check", lambda reference: lambda ours: False)
+    assert export.load_model(small_model()[1], "cpu").build.bits == 16
+
+
+@pytest.mark.parametrize("change", [{"pooling": "max"}, {"hidden_act": "relu"}])
+def test_another_build_is_left_to_openvino(small_model, change):
+    model, folder = small_model(**change)
     ours, texts = export.load_model(folder, "cpu"), phrases(10, 30)
     assert isinstance(ours, CompiledModel)
     assert_close(ours.embed(texts, "", "passage"), model.encode(texts))

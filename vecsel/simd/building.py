@@ -61,6 +61,11 @@ def read_alone(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load_atomic(builder.bitcast(address, kind.as_pointer()), "monotonic", 4)
 
 
+def fetch(builder: Any, address: Any) -> None:
+    """Start loading a line into the processor's cache. Any address is harmless."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
 def write(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
@@ -94,6 +99,20 @@ def add_products(builder: Any, total: Any, unsigned: Any, signed: Any, *, width:
     # Widening products in plain IR, which LLVM lowers for NEON and for anything else.
     wide = ir.VectorType(I32, unsigned.type.count)
     products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
-    for lane in range(4):
-        total = builder.add(total, shuffle(builder, products, products, range(lane, wide.count, 4)))
+    return _add_neighbours(builder, total, products)
+
+
+def add_pair_products(builder: Any, total: Any, *sides: Any, width: int) -> Any:
+    """The same for two vectors of int16, two to a lane, which come as 32-bit lanes."""
+    if width == 64:
+        return call(builder, "llvm.x86.avx512.vpdpwssd.512", total.type, total, *sides)
+    pairs, wide = (ir.VectorType(kind, 2 * total.type.count) for kind in (I16, I32))
+    widened = (builder.sext(builder.bitcast(side, pairs), wide) for side in sides)
+    return _add_neighbours(builder, total, builder.mul(*widened))
+
+
+def _add_neighbours(builder: Any, total: Any, terms: Any) -> Any:
+    count, step = terms.type.count, terms.type.count // total.type.count
+    for first in range(step):
+        total = builder.add(total, shuffle(builder, terms, terms, range(first, count, step)))
     return total

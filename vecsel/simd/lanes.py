@@ -121,18 +121,24 @@ def power_of_two(typing: Any, rounded: Any) -> Any:
     return _function(lanes_type, generate, rounded)
 
 
+def _pack(builder: Any, *parts: Any) -> Any:
+    words, bits = constant(I32, LANES, 0), 32 // len(parts)
+    for place, part in enumerate(parts):
+        low = builder.and_(builder.bitcast(part, WORDS), constant(I32, LANES, (1 << bits) - 1))
+        words = builder.or_(words, builder.shl(low, constant(I32, LANES, bits * place)))
+    return builder.bitcast(words, FLOATS)
+
+
 @intrinsic
 def as_bytes(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
     """Given four `n + ROUNDER`, return each lane's four int8 values in the place of its float."""
+    return _function(lanes_type, _pack, first, second, third, fourth)
 
-    def generate(builder: Any, *parts: Any) -> Any:
-        words = constant(I32, LANES, 0)
-        for place, part in enumerate(parts):
-            byte = builder.and_(builder.bitcast(part, WORDS), constant(I32, LANES, 255))
-            words = builder.or_(words, builder.shl(byte, constant(I32, LANES, 8 * place)))
-        return builder.bitcast(words, FLOATS)
 
-    return _function(lanes_type, generate, first, second, third, fourth)
+@intrinsic
+def as_pairs(typing: Any, first: Any, second: Any) -> Any:
+    """The same for two, as int16."""
+    return _function(lanes_type, _pack, first, second)
 
 
 @intrinsic

@@ -1,8 +1,10 @@
 """The inner step of a matrix product: eight rows times up to three columns of lanes."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -13,20 +15,28 @@ from vecsel.simd.building import (
     I32,
     I64,
     Array,
+    add_pair_products,
     add_products,
     call,
     constant,
+    fetch,
     read,
     spread,
     vector_bytes,
     write,
 )
-from vecsel.simd.lanes import FLOATS, LANES
+from vecsel.simd.lanes import FLOATS, LANES, WORDS
 
 TILE_ROWS = 8
 TILE_GROUPS = 3  # their 24 sums, and what they are made of, fill the registers of AVX-512
 
+_AHEAD = 4096  # bytes between the fetching of weights and their use
 _BYTES = ir.VectorType(I8, 4 * LANES)
+
+
+def tiles_are_fast() -> bool:
+    """Tell whether this processor has AVX-512 VNNI. On any other, tiles are right but slow."""
+    return bool(get_host_cpu_features().get("avx512vnni"))
 
 
 def _multiply(builder: Any, rows: Any, columns: Any, depth: Any, add: Any, zero: Any) -> list[Any]:
@@ -45,6 +55,42 @@ def _zeros(builder: Any, element: Any, count: int) -> list[Any]:
     return [cgutils.alloca_once_value(builder, constant(element, LANES, 0)) for _ in range(count)]
 
 
+def _add_bytes(builder: Any, total: Any, *sides: Any, width: int) -> Any:
+    return add_products(builder, total, *(builder.bitcast(s, _BYTES) for s in sides), width=width)
+
+
+def _add_codes(builder: Any, total: Any, *sides: Any, width: int) -> Any:
+    return _add_bytes(builder, total, *reversed(sides), width=width)
+
+
+def _multiply_words(
+    add_words: Any, context: Any, builder: Any, signature: Any, arguments: Any
+) -> None:
+    left, right, sums = (
+        Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
+    )
+    width = 64 if vector_bytes(context) == 64 else 16  # AVX2's own instruction would overflow
+    add = functools.partial(add_words, builder, width=width)
+
+    def rows(step: Any) -> Any:
+        fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
+        for row in range(TILE_ROWS):
+            yield spread(builder, read(builder, left.at(step), I32, I64(4 * row)), LANES)
+
+    for count in range(1, TILE_GROUPS + 1):
+        groups = list(map(I64, range(count)))
+
+        def columns(step: Any, groups: list[Any] = groups) -> list[Any]:
+            return [read(builder, right.at(group, step), WORDS) for group in groups]
+
+        with builder.if_then(builder.icmp_signed("==", right.shape[0], I64(count))):
+            zeros = _zeros(builder, I32, TILE_ROWS * count)
+            totals = _multiply(builder, rows, columns, left.shape[0], add, zeros)
+            for place, total in enumerate(totals):
+                address = sums.at(groups[place % count], I64(place // count))
+                write(builder, address, builder.sitofp(total, FLOATS))
+
+
 @intrinsic
 def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
     """Write `out[g, r] = sum(weights[j, r] * values[g, j] for j)`, four bytes to an item.
@@ -52,35 +98,19 @@ def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
     `weights` (depth, 8) holds unsigned bytes and `values` (groups, depth, lanes) signed ones.
     `out` (groups, 8, lanes) is float32. There are one to three groups.
     """
+    return types.void(weights, values, out), functools.partial(_multiply_words, _add_bytes)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        left, right, sums = (
-            Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
-        )
-        width = 64 if vector_bytes(context) == 64 else 16  # AVX2's own instruction would overflow
 
-        def rows(step: Any) -> Any:
-            for row in range(TILE_ROWS):
-                word = read(builder, left.at(step), I32, I64(4 * row))
-                yield builder.bitcast(spread(builder, word, LANES), _BYTES)
+@intrinsic
+def multiply_codes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
+    """The same with signed `weights` and unsigned `values`."""
+    return types.void(weights, values, out), functools.partial(_multiply_words, _add_codes)
 
-        def add(total: Any, row: Any, column: Any) -> Any:
-            return add_products(builder, total, row, column, width=width)
 
-        for count in range(1, TILE_GROUPS + 1):
-            groups = list(map(I64, range(count)))
-
-            def columns(step: Any, groups: list[Any] = groups) -> list[Any]:
-                return [read(builder, right.at(group, step), _BYTES) for group in groups]
-
-            with builder.if_then(builder.icmp_signed("==", right.shape[0], I64(count))):
-                zeros = _zeros(builder, I32, TILE_ROWS * count)
-                totals = _multiply(builder, rows, columns, left.shape[0], add, zeros)
-                for place, total in enumerate(totals):
-                    address = sums.at(groups[place % count], I64(place // count))
-                    write(builder, address, builder.sitofp(total, FLOATS))
-
-    return types.void(weights, values, out), generate
+@intrinsic
+def multiply_pairs(typing: Any, weights: Any, values: Any, out: Any) -> Any:
+    """The same with two int16 to an item on both sides. Each sum must fit into an int32."""
+    return types.void(weights, values, out), functools.partial(_multiply_words, add_pair_products)
 
 
 @intrinsic

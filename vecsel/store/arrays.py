@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from vecsel.errors import FormatError
-from vecsel.records import Integers, Mask
+from vecsel.records import Floats, Integers, Mask
 
 ALIGNMENT = 64
 BLOCK = 1 << 14
@@ -143,3 +143,7 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
     block = np.empty(size + ALIGNMENT, np.uint8)
     skip = -block.ctypes.data % ALIGNMENT
     return block[skip : skip + size]
+
+
+def aligned_floats(*shape: int) -> Floats:
+    return aligned_bytes(4 * math.prod(shape)).view(np.float32).reshape(shape)

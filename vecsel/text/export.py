@@ -33,7 +33,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 4
+_EXPORT_VERSION = 5
 _log = logging.getLogger("vecsel")
 
 
@@ -52,7 +52,7 @@ _RERANKER = _Kind(
 _TOKENS = _Kind(
     ReferenceTokenModel, CompiledTokenModel, token_check, ("input_ids",), "token_embeddings"
 )
-_QUANTIZED = _Kind(ReferenceModel, QuantizedModel, quantized_check, (), "quantized")
+_QUANTIZED = _Kind(ReferenceModel, QuantizedModel, encoder_check, (), "quantized")
 
 
 def _runtime(kind: _Kind) -> list[Any]:
@@ -89,13 +89,30 @@ def _convert(kind: _Kind, model: Any, folder: Path, *, packed: bool) -> None:
     openvino.save_model(converted, str(folder / "model.xml"), compress_to_fp16=False)
 
 
+def _compiled(kind: _Kind, folder: Path, profile: dict[str, Any], precision: str) -> Any:
+    if kind is _QUANTIZED:
+        return QuantizedModel(folder, profile)
+    return kind.compiled(folder, profile, float32=precision == "float32")
+
+
+def _quantize_best(reference: Any, folder: Path) -> str | None:
+    from vecsel.text.quantize import choices_of_bits, quantize  # imports torch
+
+    for bits in choices_of_bits(reference.model):
+        quantize(reference.model, bits, folder / "model.bin")
+        matches = quantized_check(reference) if bits == 8 else encoder_check(reference)
+        if matches(QuantizedModel(folder, dataclasses.asdict(reference.profile))):
+            return f"int{bits}"
+    return None
+
+
 def _precision(kind: _Kind, reference: Any, folder: Path) -> str | None:
     """Return the fastest precision in which the export matches the original, if any does."""
     matches, profile = kind.check(reference), dataclasses.asdict(reference.profile)
     # On about one text in 500, MPNet magnifies bfloat16's rounding, which few probes would show.
     touchy = kind is _ENCODER and reference.model[0].auto_model.config.model_type == "mpnet"
     for precision in ("float32",) if touchy else ("fastest", "float32"):
-        if matches(kind.compiled(folder, profile, float32=precision == "float32")):
+        if matches(_compiled(kind, folder, profile, precision)):
             return precision
     return None
 
@@ -104,10 +121,7 @@ def _convert_best(kind: _Kind, reference: Any, folder: Path) -> str | None:
     """Leave the quickest export in `folder`, and return its precision."""
     reference.model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     if kind is _QUANTIZED:
-        from vecsel.text.quantize import quantize  # imports torch
-
-        done = quantize(reference.model, folder / "model.bin")
-        return _precision(kind, reference, folder) if done else None
+        return _quantize_best(reference, folder)
     if kind is _RERANKER:
         with contextlib.suppress(Exception):  # only models like BERT can be packed
             _convert(kind, reference.model, folder, packed=True)
@@ -142,7 +156,7 @@ def _cached(kind: _Kind, folder: Path) -> Any:
         precision, profile = orjson.loads((folder / "profile.json").read_bytes())
         if precision is None:
             return True
-        compiled = kind.compiled(folder, profile, float32=precision == "float32")
+        compiled = _compiled(kind, folder, profile, precision)
         return compiled.intact() and compiled
     except Exception:  # missing or damaged; `tokenizers` raises nothing more specific
         return False

@@ -1,4 +1,4 @@
-"""The layers of a small BERT, with their products in eight bits.
+"""The layers of BERT or MPNet, with their products in eight or sixteen bits.
 
 Texts are laid end to end, and a token is a lane: arrays are (groups of tokens, features, lanes).
 No step mixes lanes but attention, which masks other texts out exactly. So a text's vector does not
@@ -20,6 +20,7 @@ from vecsel.simd.lanes import (
     ROUNDER,
     Lanes,
     as_bytes,
+    as_pairs,
     load,
     magnitude,
     power_of_two,
@@ -27,9 +28,17 @@ from vecsel.simd.lanes import (
     splat,
     store,
 )
-from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, multiply_bytes, multiply_floats
+from vecsel.simd.tiles import (
+    TILE_GROUPS,
+    TILE_ROWS,
+    multiply_bytes,
+    multiply_floats,
+    multiply_pairs,
+)
 
 TURNED = 64  # features that are turned together
+# In sixteen bits, a token and a row of weights get these lengths, so no sum overflows.
+_TOKEN_LENGTH, WEIGHTS_LENGTH = 32_700, 65_000
 _GELU_REACH = 4.0  # beyond it, the normal distribution is taken as 0 or 1
 
 
@@ -44,7 +53,7 @@ _NORMAL = _fit(_REACHES**2, np.array([math.erf(x / 2**0.5) / 2 / x for x in _REA
 
 
 class Linear(NamedTuple):
-    weights: Integers  # (layers, outputs / 8, inputs / 4, 8): four bytes each, 128 for zero
+    weights: Integers  # (layers, outputs / 8, words, 8): two int16, or four bytes with 128 for zero
     before: Floats  # (layers, inputs, 2): a gain and a shift
     after: Floats  # (layers, outputs, 2): the same
 
@@ -57,6 +66,7 @@ class Network(NamedTuple):
     norms: Floats  # (1 + 2 * layers, d, 2): a gain and a shift
     words: Floats  # (vocabulary, d)
     positions: Floats  # (positions, d)
+    biases: Floats  # (heads or none, distances): of a key's score, by how far its query follows it
     epsilon: float
     heads: int
 
@@ -70,6 +80,7 @@ class Pack(NamedTuple):
     ids: Integers
     positions: Integers
     texts: Floats  # the number of each token's text
+    owners: Integers  # the row of the result that each token adds to
     passes: int  # a second one rounds what the first has lost
 
 
@@ -80,7 +91,7 @@ class Work(NamedTuple):
     chances: Floats  # (2, tokens, lanes): of each key for a group's queries, and their mask
     inner: Floats  # (3, inner features, lanes)
     turned: Floats  # the same
-    rounded: Floats  # (3, inner features / 4, lanes), four bytes each
+    rounded: Floats  # (3, inner features / 2, lanes), of words
     steps: Floats  # (3, 2, lanes): a token's step, and what the weights' 128 adds to its sums
     tile: Floats  # (3, 8, lanes)
 
@@ -133,7 +144,7 @@ def _turn(source: Floats, before: Floats, activate: np.bool_, turned: Floats) ->
 
 
 @inlined
-def _round(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+def _round_to_bytes(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
     """Round a group's features to int8, and leave in `turned` what that loses."""
     top, whole = splat(1e-20), splat(0)
     for j in range(0, count, 4):
@@ -158,6 +169,20 @@ def _round(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
 
 
 @inlined
+def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+    squares = splat(1e-30)
+    for j in range(0, count, 4):
+        a, b, c, d = _load_four(turned, j, np.int64(1))
+        squares = squares + ((a * a + b * b) + (c * c + d * d))
+    gain = _TOKEN_LENGTH / root(squares)
+    for j in range(0, count, 2):
+        pair = as_pairs(load(turned, j) * gain + ROUNDER, load(turned, j + 1) * gain + ROUNDER)
+        store(rounded, j >> 1, pair)
+    store(steps, 0, 1 / gain)
+    store(steps, 1, splat(0))
+
+
+@inlined
 def _project(
     linear: Linear,
     layer: Int,
@@ -169,13 +194,18 @@ def _project(
     """Multiply up to three groups. `how` is: after GELU, added to `target`, in so many passes."""
     (activate, add, passes), groups = how, min(len(source), len(target))
     weights, before, after = linear.weights[layer], linear.before[layer], linear.after[layer]
+    wide = 2 * weights.shape[1] == len(before)
     for group in range(groups):
         _turn(source[group], before, activate, work.turned[group])
     for done in range(passes):
         for group in range(groups):
-            _round(work.turned[group], len(before), work.rounded[group], work.steps[group])
+            rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
+            _round_to_pairs(*rounding) if wide else _round_to_bytes(*rounding)
         for tile in range(len(weights)):
-            multiply_bytes(weights[tile], work.rounded[:groups], work.tile)
+            if wide:
+                multiply_pairs(weights[tile], work.rounded[:groups], work.tile)
+            else:
+                multiply_bytes(weights[tile], work.rounded[:groups], work.tile)
             for group in range(groups):
                 step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
                 for row in range(TILE_ROWS):
@@ -225,6 +255,10 @@ def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -
         for key in range(first, stop, TILE_ROWS):
             keys = work.attending[key // LANES, width + low : width + low + size, key % LANES :]
             multiply_floats(keys.T, work.attending[group, low:], chances[key:])
+        if len(network.biases):
+            own = network.biases[low // size, network.biases.shape[1] // 2 + group * LANES - stop :]
+            for key in range(first, stop):
+                store(chances, key, load(chances, key) + load(own, stop - key))
         for key in range(first, stop):
             score = load(chances, key) + load(mask, key)
             store(chances, key, score)
@@ -263,7 +297,7 @@ def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: W
 
 @kernel
 def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> None:
-    """Add each token's last vector to the row of its text."""
+    """Add each token's last vector to the row of its owner."""
     hidden = work.hidden[: len(pack.ids) // LANES]
     for token in range(len(pack.ids)):
         word, position = network.words[pack.ids[token]], network.positions[pack.positions[token]]
@@ -273,6 +307,6 @@ def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> No
     for layer in range(len(network.mixing.weights)):
         _run_layer(network, layer, pack, hidden, work)
     for token in range(len(pack.ids)):
-        vector = vectors[np.int64(pack.texts[token])]
+        vector = vectors[pack.owners[token]]
         for j in range(len(vector)):
             vector[j] += hidden[token >> 4, j, token & 15]

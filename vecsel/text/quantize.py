@@ -1,4 +1,4 @@
-"""Turns a small BERT of sentence-transformers into the arrays that `layers` runs."""
+"""Turns a BERT or an MPNet of sentence-transformers into the arrays that `layers` runs."""
 
 import itertools
 import math
@@ -11,12 +11,14 @@ import scipy.linalg
 import torch
 from torch import Tensor, nn
 
+from vecsel.simd.lanes import LANES
 from vecsel.simd.tiles import TILE_ROWS
 from vecsel.store.arrays import ArrayWriter
-from vecsel.text.layers import LINEARS, TURNED
+from vecsel.text.layers import LINEARS, TURNED, WEIGHTS_LENGTH
+from vecsel.text.quantized import Build
 from vecsel.text.samples import SAMPLE
 
-# In all-mpnet-base-v2, with its 12, about one text in 400 turns a rounding into another vector.
+# For eight bits. In all-mpnet-base-v2, with 12, they give another vector for one text in 400.
 _MOST_LAYERS = 6
 _SAMPLE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # of pieces of the sample
 _SAMPLE_TEXTS = 24  # of each size
@@ -28,21 +30,24 @@ def _of_kind(module: nn.Module, kind: type) -> list[Any]:
     return [child for child in module.modules() if isinstance(child, kind)]
 
 
-def _is_runnable(model: Any) -> bool:
-    """Only a mean over tokens evens their rounding out."""
+def choices_of_bits(model: Any) -> tuple[int, ...]:
+    """Return the sizes of number that are worth trying, quickest first."""
     names = [type(module).__name__ for module in model]
     if names not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        return False
+        return ()
     config, pooling = model[0].auto_model.config, model[1].get_config_dict()
-    if config.model_type != "bert" or config.num_hidden_layers > _MOST_LAYERS:
-        return False
-    width = config.hidden_size
-    fits = not width % TURNED and not width // config.num_attention_heads % TILE_ROWS
-    known = config.hidden_act == "gelu" and pooling["include_prompt"]
-    return bool(fits and known and pooling["pooling_mode"] == "mean")
+    if config.model_type not in ("bert", "mpnet") or pooling["pooling_mode"] not in ("mean", "cls"):
+        return ()
+    width, heads = config.hidden_size, config.num_attention_heads
+    fits = not (width % TURNED or config.intermediate_size % TURNED or width // heads % TILE_ROWS)
+    if not (fits and config.hidden_act == "gelu" and pooling["include_prompt"]):
+        return ()
+    # Only a mean over tokens evens the rounding to eight bits out.
+    small = config.num_hidden_layers <= _MOST_LAYERS and pooling["pooling_mode"] == "mean"
+    return (8, 16) if small and config.model_type == "bert" else (16,)
 
 
-def _sample_inputs(model: Any, linears: list[nn.Linear]) -> list[Tensor]:
+def _sample_inputs(model: Any, linears: list[nn.Linear], pieces: int) -> list[Tensor]:
     """Return what each layer is given for the sample, and for pieces of it with other words."""
     inputs: dict[nn.Module, list[Tensor]] = {linear: [] for linear in linears}
     hooks = [
@@ -56,7 +61,7 @@ def _sample_inputs(model: Any, linears: list[nn.Linear]) -> list[Tensor]:
     texts = [line[: model.max_seq_length] for line in lines]
     first, *_, last = texts[0]
     stream = np.array([id for text in texts for id in text[1:-1]])
-    for size in _SAMPLE_SIZES * _SAMPLE_TEXTS:
+    for size in _SAMPLE_SIZES * pieces:
         ids = np.roll(stream, random.integers(len(stream)))[: min(size, model.max_seq_length - 2)]
         others = random.integers(len(tokenizer) // 30, len(tokenizer) // 2, len(ids))
         swapped = random.random(len(ids)) < random.random() * _SWAPPED
@@ -94,14 +99,19 @@ def _round_weights(weights: Tensor, inputs: Tensor) -> Tensor:
     return weights
 
 
-def _linear(weights: Tensor, biases: Tensor, inputs: Tensor) -> dict[str, Tensor]:
+def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[str, Tensor]:
     """Centre the inputs, and even out their sizes with those of the weights that they meet."""
     mean, sizes, meets = inputs.mean(0), inputs.std(0), weights.square().mean(0).sqrt()
     gains = (meets.clamp(min=1e-3 * meets.mean()) / (sizes + 0.3 * sizes.mean())).sqrt()
     turned = _turned(weights / gains) / TURNED
-    steps = turned.abs().amax(1).clamp(min=1e-20) / 127
-    rounded = _round_weights(turned.T / steps, _turned((inputs - mean) * gains))
-    tiles = (rounded + 128).to(torch.uint8).view(len(gains) // 4, 4, -1, TILE_ROWS)
+    steps = turned.abs().amax(1).clamp(min=1e-20) / (2 ** (bits - 1) - 1)
+    if bits == 8:
+        rounded = _round_weights(turned.T / steps, _turned((inputs - mean) * gains))
+        rounded = (rounded + 128).to(torch.uint8)
+    else:
+        steps = steps.maximum(turned.norm(dim=1) / WEIGHTS_LENGTH)
+        rounded = (turned.T / steps).round().to(torch.int16)
+    tiles = rounded.reshape(-1, 32 // bits, len(steps) // TILE_ROWS, TILE_ROWS)
     return {
         "weights": tiles.permute(2, 0, 3, 1).contiguous().view(torch.int32)[..., 0],
         "before": torch.stack([gains, -mean * gains], 1),
@@ -109,23 +119,35 @@ def _linear(weights: Tensor, biases: Tensor, inputs: Tensor) -> dict[str, Tensor
     }
 
 
-def _layer(linears: list[nn.Linear], inputs: list[Tensor], heads: int) -> list[dict[str, Tensor]]:
+def _layer(linears: list[nn.Linear], inputs: list[Tensor], build: Build) -> list[dict[str, Tensor]]:
     query, key, value, *others = linears
-    gain = math.log2(math.e) / math.sqrt(query.out_features // heads)
+    gain = math.log2(math.e) / math.sqrt(query.out_features // build.heads)
     weights = torch.cat([query.weight * gain, key.weight, value.weight])
     biases = torch.cat([query.bias * gain, key.bias, value.bias])
     parts = [(weights, biases), *((other.weight, other.bias) for other in others)]
-    return [_linear(*part, given) for part, given in zip(parts, inputs, strict=True)]
+    return [_linear(*part, given, build.bits) for part, given in zip(parts, inputs, strict=True)]
 
 
-def _arrays(model: Any) -> dict[str, Tensor]:
-    base = model[0].auto_model
+def _places(base: Any) -> dict[str, Tensor]:
+    positions = base.embeddings.position_embeddings.weight
+    if base.config.model_type == "bert":
+        first_type = base.embeddings.token_type_embeddings.weight[0]
+        return {"positions": positions + first_type, "biases": torch.empty(0, 1)}
+    reach = len(positions) + 3 * LANES  # a group also looks at some keys of other texts
+    buckets = base.encoder.relative_position_bucket(-torch.arange(-reach, reach))
+    biases = base.encoder.relative_attention_bias(buckets).T * math.log2(math.e)
+    return {"positions": positions, "biases": biases}
+
+
+def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
+    base, mean = model[0].auto_model, model[1].get_config_dict()["pooling_mode"] == "mean"
     embeddings, stack, heads = base.embeddings, base.encoder, base.config.num_attention_heads
+    build = Build(heads, getattr(embeddings, "padding_idx", -1), bits, mean, len(model) == 3)
     linears = [_of_kind(layer, nn.Linear) for layer in stack.layer]
-    inputs = _sample_inputs(model, [linear for layer in linears for linear in layer[2:]])
-    layers = [_layer(own, inputs[4 * at : 4 * at + 4], heads) for at, own in enumerate(linears)]
+    sampled = [linear for layer in linears for linear in layer[2:]]
+    inputs = _sample_inputs(model, sampled, _SAMPLE_TEXTS if bits == 8 else 0)
+    layers = [_layer(own, inputs[4 * at : 4 * at + 4], build) for at, own in enumerate(linears)]
     norms = _of_kind(embeddings, nn.LayerNorm) + _of_kind(stack, nn.LayerNorm)
-    positions = embeddings.position_embeddings.weight + embeddings.token_type_embeddings.weight[0]
     return {
         f"{name}.{part}": torch.stack([layer[place][part] for layer in layers])
         for place, name in enumerate(LINEARS)
@@ -133,21 +155,18 @@ def _arrays(model: Any) -> dict[str, Tensor]:
     } | {
         "norms": torch.stack([torch.stack([norm.weight, norm.bias], 1) for norm in norms]),
         "words": embeddings.word_embeddings.weight,
-        "positions": positions,
+        **_places(base),
         "epsilon": torch.tensor([norms[0].eps]),
-        "build": torch.tensor([heads, len(model) == 3], dtype=torch.int32),
+        "build": torch.tensor(build, dtype=torch.int32),
     }
 
 
 @torch.no_grad()
-def quantize(model: Any, file: Path) -> bool:
-    """Write a model's arrays, or return False if it is of another build."""
-    if not _is_runnable(model.eval()):
-        return False
+def quantize(model: Any, bits: int, file: Path) -> None:
+    file.unlink(missing_ok=True)  # an earlier try may still be mapped
     with file.open("wb") as out:
         writer = ArrayWriter(out.write)
-        for name, tensor in _arrays(model).items():
+        for name, tensor in _arrays(model.eval(), bits).items():
             array = tensor.detach().numpy()
             writer.add(name, array.dtype.str, array)
         writer.finish()
-    return True

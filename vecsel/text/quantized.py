@@ -1,9 +1,8 @@
 """A quantized model, run by our own kernel. This path imports neither torch nor OpenVINO."""
 
-import math
 import mmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -12,8 +11,8 @@ from llvmlite.binding import get_host_cpu_features
 from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
-from vecsel.store.arrays import ArrayFile, aligned_bytes, expand_runs
+from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, tiles_are_fast
+from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
 from vecsel.text.layers import LINEARS, Linear, Network, Pack, Work, run_network
 from vecsel.text.reference import Profile, Task
@@ -25,33 +24,32 @@ _FEW_TOKENS = 10  # too few for their rounding to even out in the mean, so they 
 
 
 def bytes_are_fastest() -> bool:
-    """Tell whether this processor has AVX-512 VNNI, and no matrix unit that would beat it."""
-    features = get_host_cpu_features()
-    return bool(features.get("avx512vnni") and not features.get("amx-bf16"))
+    """Tell whether our kernel is quick here, and there is no matrix unit that would beat it."""
+    return tiles_are_fast() and not get_host_cpu_features().get("amx-bf16")
 
 
-def _floats(*shape: int) -> Floats:
-    return aligned_bytes(4 * math.prod(shape)).view(np.float32).reshape(shape)
+class Build(NamedTuple):
+    heads: int
+    padding: int  # the token that takes no place, and the place before the first; -1 for BERT
+    bits: int
+    mean: int  # whether it pools all tokens, or takes the first
+    unit: int  # whether it normalises
 
 
 class QuantizedModel(Tokenizing):
-    def __init__(self, folder: Path, profile: dict[str, Any], *, float32: bool = False) -> None:
+    def __init__(self, folder: Path, profile: dict[str, Any]) -> None:
         super().__init__(folder)
         self.profile = Profile(**profile)
         with (folder / "model.bin").open("rb") as file:
             self._file = ArrayFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.name)
         arrays = self._file.arrays
-        heads, self._unit = arrays["build"].tolist()
+        self.build = Build(*arrays["build"].tolist())
         self._network = Network._make(
             [Linear._make(arrays[f"{name}.{part}"] for part in Linear._fields) for name in LINEARS]
-            + [
-                arrays["norms"],
-                arrays["words"],
-                arrays["positions"],
-                arrays["epsilon"].item(),
-                heads,
-            ]
+            + [arrays[name] for name in ("norms", "words", "positions", "biases")]
+            + [arrays["epsilon"].item(), self.build.heads]
         )
+        self._few = _FEW_TOKENS if self.build.bits == 8 else 0
         self._works: list[Work] = []
 
     def intact(self) -> bool:
@@ -62,13 +60,13 @@ class QuantizedModel(Tokenizing):
         inner = max(inner, width)  # attention's output passes through the same room
         groups = -(-max(most, _PACK_TOKENS) // LANES) | 1  # odd, so that rows share no cache set
         return Work(
-            _floats(groups, width, LANES),
-            _floats(groups, 3 * width, LANES),
-            _floats(width, groups * LANES),
-            _floats(2, groups * LANES, LANES),
+            aligned_floats(groups, width, LANES),
+            aligned_floats(groups, 3 * width, LANES),
+            aligned_floats(width, groups * LANES),
+            aligned_floats(2, groups * LANES, LANES),
             *(
-                _floats(TILE_GROUPS, rows, LANES)
-                for rows in (inner, inner, inner // 4, 2, TILE_ROWS)
+                aligned_floats(TILE_GROUPS, rows, LANES)
+                for rows in (inner, inner, inner // 2, 2, TILE_ROWS)
             ),
         )
 
@@ -76,11 +74,17 @@ class QuantizedModel(Tokenizing):
         ids = [encoding.ids for encoding in encodings]
         ids.append([0] * (-sum(map(len, ids)) % LANES))
         sizes, tokens = np.array(list(map(len, ids))), np.concatenate(ids).astype(np.int64)
-        if tokens.max() >= len(self._network.words) or sizes.max() > len(self._network.positions):
+        counted, firsts = tokens != self.build.padding, np.cumsum(sizes) - sizes
+        counts = np.concatenate([[0], np.cumsum(counted)])
+        places = (counts[1:] - np.repeat(counts[firsts], sizes)) * counted + self.build.padding
+        most = len(self._network.positions) - self.build.padding - 1
+        if tokens.max() >= len(self._network.words) or sizes.max() > most:
             raise ModelError("the model has no vector for one of its tokenizer's tokens or places")
-        texts = np.repeat(np.arange(len(sizes), dtype=np.float32), sizes)
-        passes = 2 if len(ids[0]) <= _FEW_TOKENS else 1
-        return Pack(tokens, expand_runs(0 * sizes, sizes), texts, passes)
+        owners = texts = np.repeat(np.arange(len(sizes)), sizes)
+        if not self.build.mean:
+            owners = np.where(np.diff(texts, prepend=-1), texts, len(encodings))
+        passes = 2 if len(ids[0]) <= self._few else 1
+        return Pack(tokens, places, texts.astype(np.float32), owners, passes)
 
     def _sums(self, encodings: list[Any]) -> Floats:
         vectors = np.zeros((len(encodings) + 1, self._network.words.shape[1]), np.float32)
@@ -99,7 +103,7 @@ class QuantizedModel(Tokenizing):
         batches = [
             batch
             for few in (False, True)
-            for places in [(at for at, size in enumerate(sizes) if (size <= _FEW_TOKENS) == few)]
+            for places in [(at for at, size in enumerate(sizes) if (size <= self._few) == few)]
             for batch in packs(encodings, places, tokens)
         ]
         vectors = np.empty((len(texts), self._network.words.shape[1]), np.float32)
@@ -109,4 +113,6 @@ class QuantizedModel(Tokenizing):
                 vectors[batch] = self._sums([encodings[place] for place in batch])
 
         in_chunks(len(batches), run, most=1)
-        return unit_rows(vectors) if self._unit else vectors / np.array(sizes, np.float32)[:, None]
+        if self.build.mean:
+            vectors /= np.array(sizes, np.float32)[:, None]
+        return unit_rows(vectors) if self.build.unit else vectors

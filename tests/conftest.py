@@ -17,7 +17,7 @@ import vecsel
 from vecsel import jit
 from vecsel.cli.main import main
 from vecsel.devices import pick_device
-from vecsel.search import calibration, routes
+from vecsel.search import calibration, routes, tiled
 
 # Test workers start after this, and would wait on each other's spinning threads.
 os.environ |= {
@@ -54,9 +54,11 @@ class Route:
         if name == "graph":
             monkeypatch.setattr(routes, "GRAPH_ROWS", 2000)
             monkeypatch.setattr(routes, "ROWS_PER_ESTIMATE", 1)
+            monkeypatch.setattr(routes, "_TILE_GAIN", 1)
             monkeypatch.setattr(calibration, "ROWS_PER_ESTIMATE", 1)
         if name == "signs":
             monkeypatch.setattr(routes, "SIGN_DIMENSIONS", 0)
+            monkeypatch.setattr(tiled, "TILED_QUERIES", 10**9)
         monkeypatch.setattr(routes, "SIGN_ROWS", 0 if name == "signs" else 10**9)
         if name == "gpu":
             self.recall, self.device = 1.0, "cuda" if pick_device("auto") == "cuda" else "cpu"
@@ -64,7 +66,7 @@ class Route:
             monkeypatch.setattr(routes, "search_device", lambda device: self.device)
         functions = {
             "exact": "search_exactly",
-            "scan": "scan",
+            "scan": "scan_batch",
             "signs": "sift",
             "graph": "walk",
             "gpu": "search_lists",

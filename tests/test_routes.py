@@ -9,7 +9,7 @@ from conftest import Route, run_python
 from oracle import Oracle, as_documents, embeddings
 
 import vecsel
-from vecsel.search import routes
+from vecsel.search import routes, tiled
 
 ROWS = 6000
 
@@ -167,6 +167,22 @@ def test_one_query_gives_what_a_batch_gives(route):
     index, _ = filled(embeddings(ROWS, 100))
     queries = embeddings(70, 100, seed=1)
     assert list(index.search_many(queries)) == [index.search(query) for query in queries]
+
+
+@pytest.mark.parametrize("dimension", [6, 100, 384])
+def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
+    Route("scan", monkeypatch)
+    (index, _), found = filled(embeddings(ROWS, dimension)), []
+    queries, cases = embeddings(70, dimension, seed=1), [(70, 10**6), (19, 40), (2, 3), (9, 1)]
+    for least in (1, 10**9):
+        monkeypatch.setattr(tiled, "TILED_QUERIES", least)
+        found.append(
+            [
+                list(index.search_many(queries[:count], where={"n": {"$lt": kept}}, recall=0.5))
+                for count, kept in cases
+            ]
+        )
+    assert found[0] == found[1]
 
 
 def test_recall_of_one_is_exact_where_there_is_a_graph(monkeypatch):

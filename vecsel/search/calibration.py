@@ -10,7 +10,7 @@ from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import WHOLE, Table, new_job
-from vecsel.search.scan import scan
+from vecsel.search.tiled import scan_batch
 from vecsel.search.walk import WALK_K, Graph, Limits, make_scratch, walk
 from vecsel.threads import in_chunks
 
@@ -41,7 +41,7 @@ class _Trial:
         )
         truth = self._new_job()
         in_chunks(
-            len(probes), lambda part: scan(table, self._codes, truth.pick(part), 0, rows, 4.0)
+            len(probes), lambda part: scan_batch(table, self._codes, truth.pick(part), 0, rows, 4.0)
         )
         self._kth = truth.scores[:, -1:]
         self._unsettled = np.arange(len(probes))
@@ -89,18 +89,32 @@ def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
     return Graph(edges, graph.entries), picks, hidden
 
 
+def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
+    """Each trial comes with how many times its misses count."""
+    curve, results = np.empty((2, len(MARGINS))), np.ones((len(trials), 2))
+    for step, margin in enumerate(MARGINS.tolist()):
+        for result, (trial, count) in zip(results, trials, strict=True):
+            if result[0] > _LEAST_MISSES:
+                result[:] = np.multiply(
+                    trial.run(margin, budget, rough=result[0] > 0.12), (count, 1)
+                )
+        # The cost that picks a route is that of usual queries; odd ones give up by themselves.
+        curve[:, step] = max(results[:, 0].max(), _LEAST_MISSES), results[:2, 1].mean()
+    curve[0] = np.maximum.accumulate(curve[0, ::-1])[::-1]
+    return curve
+
+
 def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weighing]) -> Doubles:
-    """Return the worst share of misses and the mean cost at each margin, as a (2, margins) array.
+    """Return each weighing's worst share of misses and mean cost at each margin: (w, 2, margins).
 
     The probes are rows, hidden from the graph meanwhile, sums of two such rows, and random
-    directions. A sum lies between neighbourhoods as a real question does, and is about as hard as
+    directions. A sum lies between neighbourhoods as a real question does, and is harder than
     the hardest sets of questions that we have measured. Rows alone would promise too much.
     """
-    curve = np.tile([[1.0], [math.inf]], len(MARGINS))
     graph, picks, hidden = _hide(graph, copies)
     rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
     if len(rows) < _FEWEST_PROBES:
-        return curve
+        return np.tile([[1.0], [math.inf]], (len(weighings), 1, len(MARGINS)))
     # Misses come from a few unlucky queries, so the hard kind needs many probes.
     sums = np.concatenate([rows + np.roll(rows, len(rows) // part, axis=0) for part in (3, 4, 5)])
     directions = np.random.default_rng(0).standard_normal(
@@ -109,24 +123,13 @@ def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weig
     # Queries may be just like the first and the last kind, so those misses count extra, as room
     # for luck.
     kinds = [(rows, 3.0), (sums, 1.0), (directions, 2.0)]
-    trials = [
-        (_Trial(table, graph, others, weighing, probes), count)
-        for weighing in weighings
-        for probes, count in kinds
-    ]
     budget = len(others) // ROWS_PER_ESTIMATE
-    results = np.ones((len(trials), 2))
-    for step, margin in enumerate(MARGINS.tolist()):
-        for result, (trial, count) in zip(results, trials, strict=True):
-            if result[0] > _LEAST_MISSES:
-                result[:] = np.multiply(
-                    trial.run(margin, budget, rough=result[0] > 0.12), (count, 1)
-                )
-        # The cost that picks a route is that of usual queries; odd ones give up by themselves.
-        cost = results[:, 1].reshape(-1, len(kinds))[:, :2].mean()
-        curve[:, step:] = [[max(results[:, 0].max(), _LEAST_MISSES)], [cost]]
-    curve[0] = np.maximum.accumulate(curve[0, ::-1])[::-1]
-    return curve
+    return np.array(
+        [
+            _curve([(_Trial(table, graph, others, way, probes), n) for probes, n in kinds], budget)
+            for way in weighings
+        ]
+    )
 
 
 def choose_margin(curve: Doubles, recall: float) -> tuple[float, float]:

@@ -96,10 +96,16 @@ def start_estimates(codes: Codes, job: Job, query: Int, errors: Float, room: Int
 
 
 @inlined
+def upper_bounds(estimator: Estimator, scales: Lanes, dots: Lanes) -> Lanes:
+    lift = estimator.shift + estimator.allowance
+    return estimator.offset + scales * (estimator.unit * dots + lift)
+
+
+@inlined
 def estimate(codes: Codes, rows: Integers, at: Int, rounded: Int8, estimator: Estimator) -> Lanes:
     """Return the most that sixteen rows, from `at` on, may score."""
-    dots, lift = dot_codes(codes.packed, rows, at, rounded), estimator.shift + estimator.allowance
-    return estimator.offset + gather(codes.scales, rows, at) * (estimator.unit * dots + lift)
+    dots = dot_codes(codes.packed, rows, at, rounded)
+    return upper_bounds(estimator, gather(codes.scales, rows, at), dots)
 
 
 @inlined

@@ -15,7 +15,7 @@ from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_LAYOUT_VERSION = 1  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+_LAYOUT_VERSION = 2  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class CalibratedGraph:
     graph: Graph
     codes: Codes
     weights: Floats  # the global weights that it was calibrated with, besides none
-    curves: Doubles  # (2, 2, margins): `calibrate` for those, and for local weights
+    curves: Doubles  # (3, 2, margins): `calibrate` for none, for those, and for local weights
 
 
 def _link(vectors: Floats) -> tuple[Graph, Integers]:
@@ -46,13 +46,12 @@ def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
     graph, copies = _link(table.vectors)
     ones, weights = np.ones(len(moments.mean), np.float32), variance_weights(moments.spread)
     codes = make_codes(table, ones, NOT_LOCAL)
-    plain = local = calibrate(
-        table, graph, copies, [Weighing(codes, w, NOT_LOCAL) for w in (ones, weights)]
-    )
+    weighings = [Weighing(codes, ones, NOT_LOCAL), Weighing(codes, weights, NOT_LOCAL)]
     if len(table.spreads) and moments.spread.any():
         local_codes = make_codes(table, weights, moments.variance)
-        local = calibrate(table, graph, copies, [Weighing(local_codes, weights, moments.variance)])
-    return CalibratedGraph(graph, codes, weights, np.array([plain, local]))
+        weighings.append(Weighing(local_codes, weights, moments.variance))
+    curves = calibrate(table, graph, copies, weighings)
+    return CalibratedGraph(graph, codes, weights, curves[[0, 1, -1]])
 
 
 def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, ...]]]:
@@ -64,7 +63,7 @@ def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, .
         "packed": ("u1", (count, code_width(dimension))),
         "scales": ("<f4", (count,)),
         **dict.fromkeys(("center", "steps", "zeros", "weights"), ("<f4", (dimension,))),
-        "curves": ("<f8", (2, 2, len(MARGINS))),
+        "curves": ("<f8", (3, 2, len(MARGINS))),
     }
 
 

@@ -33,9 +33,11 @@ def _by_pipnn(faiss: Any, vectors: Floats, edges: Integers) -> Integers:
     index = faiss.IndexPiPNNSQ(
         dimension, faiss.ScalarQuantizer.QT_8bit, DEGREE, faiss.METRIC_INNER_PRODUCT
     )
-    # As good a graph as the defaults give, a fifth sooner.
-    faiss.copy_array_to_vector(np.array([14, 2], np.int32), index.pipnn.fanout)
-    index.pipnn.c_max, index.defer_build = 640, True
+    # As good a graph as the defaults give, sooner. Past its most leaders, one split is too coarse.
+    few = count * index.pipnn.leader_fraction <= index.pipnn.leader_cap
+    fanout, index.pipnn.c_max, index.pipnn.leaf_k = ([12], 2048, 4) if few else ([14, 2], 640, 2)
+    faiss.copy_array_to_vector(np.array(fanout, np.int32), index.pipnn.fanout)
+    index.defer_build = True
     _fill(index, vectors, np.arange(count))
     index.build()
     edges[:] = _read(index.pipnn.graph).reshape(count, DEGREE)

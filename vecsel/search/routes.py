@@ -15,9 +15,9 @@ from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
-from vecsel.search.scan import scan
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.signs import Signs, make_signs, sift
+from vecsel.search.tiled import is_tiled, scan_batch
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
 from vecsel.store.segment import Segment
@@ -33,16 +33,32 @@ GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _MOST_NARROWING = 3.0  # of the margin, as measured for k = 100
+_TILE_GAIN = 1.6  # how much quicker a scan is for a batch
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
+_SAME = 0.999  # from here, what was measured with other weights does not matter
 
 
 def search_device(device: str) -> str | None:
     return chosen if (chosen := pick_device(device)).startswith("cuda") else None
 
 
-def _likeness(weights: Floats, other: Floats | float, steps: Floats) -> float:
+def _likeness(weights: Floats, other: Floats, steps: Floats) -> float:
     first, second = steps.astype(np.float64) * weights, steps.astype(np.float64) * other
     return float(first @ second / max(math.sqrt((first @ first) * (second @ second)), 1e-300))
+
+
+def _choose(graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
+    """Return a walk's margin and cost. Weights unlike the calibrated ones get no walk."""
+    plain, weighted, local = graph.curves
+    known = [(graph.weights, local)]
+    if not len(job.variance):
+        known = [(graph.weights, weighted), (np.ones_like(job.weights), plain)]
+    likeness = [_likeness(job.weights, weights, graph.codes.steps) for weights, _ in known]
+    if max(likeness) < _FAMILIAR:
+        return 0.0, math.inf
+    same = [pair for pair, cosine in zip(known, likeness, strict=True) if cosine >= _SAME]
+    choices = [choose_margin(curve, recall) for _, curve in same or known]
+    return max(margin for margin, _ in choices), max(cost for _, cost in choices)
 
 
 def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
@@ -172,6 +188,7 @@ class Router:
             scope.count < max(SIGN_ROWS, rows // 4)
             or dimension < SIGN_DIMENSIONS
             or rows >= GRAPH_ROWS
+            or is_tiled(job)
         ):
             return None
         local = len(job.variance) > 0
@@ -204,17 +221,17 @@ class Router:
         graph, (job, codes) = self.graph(), self.coded(job)
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
         if recall == 1:
-            scan(self.table, codes, job, base, scope.rows, errors)
+            scan_batch(self.table, codes, job, base, scope.rows, errors)
             return
-        if graph is None and (signs := self._signs_for(job, codes, scope)):
+        if signs := self._signs_for(job, codes, scope):
             sift(self.table, codes, signs, job, base, scope.mask, errors)
             return
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
         # A walk passes through the rows out of scope too, and grows with k.
         growth = math.sqrt(max(job.scores.shape[1] / WALK_K, 1))
         cost *= math.sqrt(growth * self.segment.rows / scope.count)
-        if graph is None or cost > budget:
-            scan(self.table, codes, job, base, scope.rows, errors)
+        if graph is None or cost > budget / (_TILE_GAIN if is_tiled(job) else 1):
+            scan_batch(self.table, codes, job, base, scope.rows, errors)
             return
         try:
             scratch = self._scratches.pop()
@@ -228,16 +245,12 @@ class Router:
         self._scratches.append(scratch)
         if gave_up:
             left = np.flatnonzero(spent < 0)
-            job.redo(left, lambda rest: scan(self.table, codes, rest, base, scope.rows, errors))
+            job.redo(
+                left, lambda rest: scan_batch(self.table, codes, rest, base, scope.rows, errors)
+            )
 
     def _margin(self, graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
-        """Return a walk's margin and cost. Weights unlike the calibrated ones get no walk."""
         plan, local = self._plan, len(job.variance) > 0
         if plan is None or plan[0] is not job.weights or plan[1] != local or plan[2] != recall:
-            known = (graph.weights,) if local else (graph.weights, 1.0)
-            familiar = max(_likeness(job.weights, w, graph.codes.steps) for w in known) >= _FAMILIAR
-            choice = (
-                choose_margin(graph.curves[int(local)], recall) if familiar else (0.0, math.inf)
-            )
-            plan = self._plan = job.weights, local, recall, choice
+            plan = self._plan = job.weights, local, recall, _choose(graph, job, recall)
         return plan[3]

@@ -37,6 +37,12 @@ def _guess_kth(bounds: Floats, k: Int) -> Float:
 
 
 @inlined
+def offer_best(table: Table, job: Job, query: Int, base: Int, block: Bounded) -> None:
+    guess = _guess_kth(block.bounds[: len(block.rows)], job.scores.shape[1])
+    rescore(table, job, query, base, block, WHOLE, guess)
+
+
+@inlined
 def scan_block(
     table: Table,
     codes: Codes,
@@ -53,8 +59,7 @@ def scan_block(
         if cold:
             prefetch_codes(codes, rows[at + _AHEAD if at else 0 : at + _AHEAD + LANES])
         store(block.bounds, at, estimate(codes, rows, at, rounded, estimator))
-    guess = _guess_kth(block.bounds[: len(rows)], job.scores.shape[1])
-    rescore(table, job, query, base, block, WHOLE, guess)
+    offer_best(table, job, query, base, block)
 
 
 @fixed_kernel

@@ -16,11 +16,13 @@ from vecsel.simd.building import (
     add_products,
     call,
     constant,
+    fetch,
     read,
     read_alone,
     shuffle,
     spread,
     vector_bytes,
+    write,
 )
 from vecsel.simd.lanes import FLOATS, LANES, WORDS, lanes_type
 
@@ -106,6 +108,32 @@ def dot_codes(typing: Any, codes: Any, rows: Any, at: Any, query: Any) -> Any:
 
 
 @intrinsic
+def unpack_codes(typing: Any, codes: Any, rows: Any, at: Any, out: Any) -> Any:
+    """Write the same sixteen rows' codes as the lanes of `out` (w / 2, lanes), four to a word."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        packed, listed, first, words = _arrays(context, builder, signature, arguments)
+        starts = [packed.at(_listed(builder, listed, first, lane)) for lane in range(LANES)]
+        size, half, mask = packed.strides[0], LANES // 2, constant(I32, LANES, 0x0F0F0F0F)
+        zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
+        with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
+            lines = [read(builder, start, WORDS, offset) for start in starts]
+            for _ in range(4):  # which transposes them
+                lines = [
+                    shuffle(builder, *pair, picks)
+                    for pair in zip(lines[:half], lines[half:], strict=True)
+                    for picks in (zipped[:LANES], zipped[LANES:])
+                ]
+            for shift, byte in ((0, offset), (4, builder.add(offset, size))):
+                for place, line in enumerate(lines):
+                    word = builder.add(builder.lshr(byte, I64(2)), I64(place))
+                    shifted = builder.lshr(line, constant(I32, LANES, shift))
+                    write(builder, words.at(word), builder.and_(shifted, mask))
+
+    return types.void(codes, rows, at, out) if rows.dtype == types.int32 else None, generate
+
+
+@intrinsic
 def gather(typing: Any, values: Any, rows: Any, at: Any) -> Any:
     """Return the float32 `values` of sixteen int32 `rows`, from `at` on. The last row repeats."""
 
@@ -174,8 +202,7 @@ def prefetch(typing: Any, array: Any, row: Any) -> Any:
         values, number = _arrays(context, builder, signature, arguments)
         size = values.strides[0] if array.ndim == 2 else I64(1)
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
-            line = builder.gep(values.at(number), [offset])
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+            fetch(builder, builder.gep(values.at(number), [offset]))
 
     return types.void(array, row), generate
 

@@ -159,3 +159,15 @@ def store(typing: Any, array: Any, place: Any, lanes: Any) -> Any:
         write(builder, address, arguments[2])
 
     return types.void(array, place, lanes_type), generate
+
+
+@intrinsic
+def store_shorts(typing: Any, array: Any, place: Any, rounded: Any) -> Any:
+    """Given `n + ROUNDER`, write each lane's n as an int16, into the room of eight floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = Array(context, builder, array, arguments[0]).at_argument(place, arguments[1])
+        words = builder.bitcast(arguments[2], WORDS)
+        write(builder, address, builder.trunc(words, ir.VectorType(I16, LANES)))
+
+    return types.void(array, place, lanes_type), generate

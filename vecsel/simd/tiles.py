@@ -10,14 +10,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
-    F32,
     I8,
     I32,
     I64,
     Array,
     add_pair_products,
     add_products,
-    call,
     constant,
     fetch,
     read,
@@ -39,22 +37,6 @@ def tiles_are_fast() -> bool:
     return bool(get_host_cpu_features().get("avx512vnni"))
 
 
-def _multiply(builder: Any, rows: Any, columns: Any, depth: Any, add: Any, zero: Any) -> list[Any]:
-    """Return each column's sum for each row. The first two give their values at a step."""
-    sums: list[Any] = []
-    with cgutils.for_range(builder, depth) as step:
-        sides = columns(step.index)
-        for row in rows(step.index):
-            for side in sides:
-                sums.append(zero[len(sums)])
-                builder.store(add(builder.load(sums[-1]), row, side), sums[-1])
-    return [builder.load(total) for total in sums]
-
-
-def _zeros(builder: Any, element: Any, count: int) -> list[Any]:
-    return [cgutils.alloca_once_value(builder, constant(element, LANES, 0)) for _ in range(count)]
-
-
 def _add_bytes(builder: Any, total: Any, *sides: Any, width: int) -> Any:
     return add_products(builder, total, *(builder.bitcast(s, _BYTES) for s in sides), width=width)
 
@@ -70,25 +52,27 @@ def _multiply_words(
         Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
     )
     width = 64 if vector_bytes(context) == 64 else 16  # AVX2's own instruction would overflow
-    add = functools.partial(add_words, builder, width=width)
-
-    def rows(step: Any) -> Any:
-        fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
-        for row in range(TILE_ROWS):
-            yield spread(builder, read(builder, left.at(step), I32, I64(4 * row)), LANES)
-
     for count in range(1, TILE_GROUPS + 1):
-        groups = list(map(I64, range(count)))
-
-        def columns(step: Any, groups: list[Any] = groups) -> list[Any]:
-            return [read(builder, right.at(group, step), WORDS) for group in groups]
-
         with builder.if_then(builder.icmp_signed("==", right.shape[0], I64(count))):
-            zeros = _zeros(builder, I32, TILE_ROWS * count)
-            totals = _multiply(builder, rows, columns, left.shape[0], add, zeros)
-            for place, total in enumerate(totals):
-                address = sums.at(groups[place % count], I64(place // count))
-                write(builder, address, builder.sitofp(total, FLOATS))
+            totals = {
+                (group, row): cgutils.alloca_once_value(builder, constant(I32, LANES, 0))
+                for row in range(TILE_ROWS)
+                for group in range(count)
+            }
+            with cgutils.for_range(builder, left.shape[0]) as loop:
+                step = loop.index
+                if signature.args[0].layout == "C":  # weights, which follow each other in memory
+                    fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
+                sides = [read(builder, right.at(I64(group), step), WORDS) for group in range(count)]
+                for row in range(TILE_ROWS):
+                    word = spread(builder, read(builder, left.at(step, I64(row)), I32), LANES)
+                    for group, side in enumerate(sides):
+                        total = builder.load(totals[group, row])
+                        total = add_words(builder, total, word, side, width=width)
+                        builder.store(total, totals[group, row])
+            for place, total in totals.items():
+                address = sums.at(*map(I64, place))
+                write(builder, address, builder.sitofp(builder.load(total), FLOATS))
 
 
 @intrinsic
@@ -111,33 +95,3 @@ def multiply_codes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
 def multiply_pairs(typing: Any, weights: Any, values: Any, out: Any) -> Any:
     """The same with two int16 to an item on both sides. Each sum must fit into an int32."""
     return types.void(weights, values, out), functools.partial(_multiply_words, add_pair_products)
-
-
-@intrinsic
-def multiply_floats(typing: Any, left: Any, right: Any, out: Any) -> Any:
-    """Write `out[r] = sum(left[r, j] * right[j] for j)`, adding in the order of j.
-
-    `left` is (8, depth) with any strides, `right` (depth, lanes) and `out` (8, lanes).
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        first, second, sums = (
-            Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
-        )
-
-        def rows(step: Any) -> Any:
-            for row in range(TILE_ROWS):
-                yield spread(builder, read(builder, first.at(I64(row), step), F32), LANES)
-
-        totals = _multiply(
-            builder,
-            rows,
-            lambda step: [read(builder, second.at(step), FLOATS)],
-            first.shape[1],
-            lambda total, *sides: call(builder, "llvm.fmuladd.v16f32", FLOATS, *sides, total),
-            _zeros(builder, F32, TILE_ROWS),
-        )
-        for row, total in enumerate(totals):
-            write(builder, sums.at(I64(row)), total)
-
-    return types.void(left, right, out), generate

@@ -6,6 +6,7 @@ depend on its batch, to the bit.
 
 Before a product, each token's features are centred, scaled and turned by Hadamard's transform,
 which spreads the few large ones over their neighbours. Then the token gets its own step.
+Attention's own products are in sixteen bits for any model.
 """
 
 import math
@@ -27,14 +28,9 @@ from vecsel.simd.lanes import (
     root,
     splat,
     store,
+    store_shorts,
 )
-from vecsel.simd.tiles import (
-    TILE_GROUPS,
-    TILE_ROWS,
-    multiply_bytes,
-    multiply_floats,
-    multiply_pairs,
-)
+from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, multiply_bytes, multiply_pairs
 
 TURNED = 64  # features that are turned together
 # In sixteen bits, a token and a row of weights get these lengths, so no sum overflows.
@@ -86,10 +82,11 @@ class Pack(NamedTuple):
 
 class Work(NamedTuple):
     hidden: Floats  # (groups, d, lanes)
-    attending: Floats  # (groups, 3d, lanes)
-    values: Floats  # (d, tokens)
-    chances: Floats  # (2, tokens, lanes): of each key for a group's queries, and their mask
-    inner: Floats  # (3, inner features, lanes)
+    pairs: Floats  # (groups, d, lanes), of words: queries and then keys, two features to a word
+    values: Floats  # (d, tokens / 2), of words: two tokens to a word
+    head_steps: Floats  # (3 * heads, tokens): of the queries, the keys and the values
+    chances: Floats  # (1, tokens, lanes): of each key, for a group's queries
+    inner: Floats  # (3, inner features or 3d, lanes)
     turned: Floats  # the same
     rounded: Floats  # (3, inner features / 2, lanes), of words
     steps: Floats  # (3, 2, lanes): a token's step, and what the weights' 128 adds to its sums
@@ -169,15 +166,26 @@ def _round_to_bytes(turned: Floats, count: Int, rounded: Floats, steps: Floats) 
 
 
 @inlined
-def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+def _gain_for_pairs(rows: Floats) -> Lanes:
     squares = splat(1e-30)
-    for j in range(0, count, 4):
-        a, b, c, d = _load_four(turned, j, np.int64(1))
+    for j in range(0, len(rows), 4):
+        a, b, c, d = _load_four(rows, j, np.int64(1))
         squares = squares + ((a * a + b * b) + (c * c + d * d))
-    gain = _TOKEN_LENGTH / root(squares)
-    for j in range(0, count, 2):
-        pair = as_pairs(load(turned, j) * gain + ROUNDER, load(turned, j + 1) * gain + ROUNDER)
-        store(rounded, j >> 1, pair)
+    return _TOKEN_LENGTH / root(squares)
+
+
+@inlined
+def _store_pairs(rows: Floats, gain: Lanes, pairs: Floats) -> None:
+    """Round to int16, two rows to a row of words. `pairs` may be `rows` itself."""
+    for j in range(0, len(rows), 2):
+        pair = as_pairs(load(rows, j) * gain + ROUNDER, load(rows, j + 1) * gain + ROUNDER)
+        store(pairs, j >> 1, pair)
+
+
+@inlined
+def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+    gain = _gain_for_pairs(turned[:count])
+    _store_pairs(turned[:count], gain, rounded)
     store(steps, 0, 1 / gain)
     store(steps, 1, splat(0))
 
@@ -233,57 +241,86 @@ def _normalize(groups: Floats, norm: Floats, epsilon: Float) -> None:
 
 
 @inlined
-def _mask_keys(texts: Floats, group: Int, mask: Floats) -> tuple[Int, Int]:
-    """Return the run of whole tiles of keys that a group attends to, and write their mask."""
-    first, stop, own = group * LANES, (group + 1) * LANES, load(texts, group * LANES)
+def _round_heads(source: Floats, group: Int, work: Work) -> None:
+    """Keep a group's queries, keys and values in sixteen bits, with a step for each head."""
+    width = len(work.values)
+    size = 3 * width // len(work.head_steps)
+    for part in range(len(work.head_steps)):
+        low = part * size
+        gain = _gain_for_pairs(source[low : low + size])
+        store(work.head_steps, (part, group * LANES), 1 / gain)
+        if low < 2 * width:
+            _store_pairs(source[low : low + size], gain, work.pairs[group, low >> 1 :])
+            continue
+        for j in range(low, low + size):
+            place = j - 2 * width, group * (LANES // 2)
+            store_shorts(work.values, place, load(source, j) * gain + ROUNDER)
+
+
+@inlined
+def _keys_of(texts: Floats, group: Int) -> tuple[Int, Int]:
+    """Return the run of whole tiles of keys that a group attends to."""
+    first, stop = group * LANES, (group + 1) * LANES
     while first > 0 and texts[first - 1] == texts[group * LANES]:
         first -= TILE_ROWS
     while stop < len(texts) and texts[stop] == texts[group * LANES + LANES - 1]:
         stop += TILE_ROWS
-    for key in range(first, stop):
-        store(mask, key, magnitude(own - texts[key]) * -1e30)
     return first, stop
 
 
 @inlined
-def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -> None:
-    chances, mask, width = work.chances[0], work.chances[1], len(work.values)
-    first, stop = _mask_keys(pack.texts, group, mask)
-    size = width // network.heads
-    for low in range(0, width, size):
-        most, whole = splat(-1e30), splat(0)
-        for key in range(first, stop, TILE_ROWS):
-            keys = work.attending[key // LANES, width + low : width + low + size, key % LANES :]
-            multiply_floats(keys.T, work.attending[group, low:], chances[key:])
+def _score_keys(
+    network: Network, pack: Pack, group: Int, head: Int, keys: tuple[Int, Int], work: Work
+) -> Lanes:
+    """Write each key's score for a group's queries, and return the highest."""
+    (first, stop), half, chances = keys, len(work.values) // 2, work.chances[0]
+    words, start = half // network.heads, group * LANES
+    low, key_steps = head * words, work.head_steps[network.heads + head]
+    own, step = load(pack.texts, start), load(work.head_steps, (head, start))
+    queries, most = work.pairs[group : group + 1, low:], splat(-1e30)
+    for key in range(first, stop, TILE_ROWS):
+        tile = work.pairs[key >> 4, half + low : half + low + words, key & 15 :]
+        multiply_pairs(tile, queries, work.chances[:, key - first :])
+    for key in range(np.uint64(first), np.uint64(stop)):
+        place = np.int64(key) - first
+        score = load(chances, place) * (step * key_steps[key])
+        score = score - magnitude(own - pack.texts[key]) * 1e30
         if len(network.biases):
-            own = network.biases[low // size, network.biases.shape[1] // 2 + group * LANES - stop :]
-            for key in range(first, stop):
-                store(chances, key, load(chances, key) + load(own, stop - key))
-        for key in range(first, stop):
-            score = load(chances, key) + load(mask, key)
-            store(chances, key, score)
-            most = max(most, score)
-        for key in range(first, stop):
+            distance = network.biases.shape[1] // 2 + start - np.int64(key)
+            score = score + load(network.biases, (head, distance))
+        store(chances, place, score)
+        most = max(most, score)
+    return most
+
+
+@inlined
+def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -> None:
+    keys = first, stop = _keys_of(pack.texts, group)
+    chances, size = work.chances[0, : stop - first], len(work.values) // network.heads
+    for head in range(network.heads):
+        most = _score_keys(network, pack, group, head, keys, work)
+        steps, whole, weight = work.head_steps[2 * network.heads + head, first:], splat(0), splat(0)
+        for key in range(len(chances)):
             chance = _exp2(load(chances, key) - most)
-            store(chances, key, chance)
-            whole = whole + chance
-        for j in range(low, low + size, TILE_ROWS):
-            multiply_floats(work.values[j:, first:stop], chances[first:], out[j:])
-        gain = 1 / whole
-        for j in range(low, low + size):
-            store(out, j, load(out, j) * gain)
+            store(chances, key, chance * steps[key])
+            whole, weight = whole + chance, weight + chance * steps[key]
+        _store_pairs(chances, _TOKEN_LENGTH / weight, chances)
+        gain = weight / (whole * _TOKEN_LENGTH)
+        for low in range(head * size, (head + 1) * size, TILE_ROWS):
+            multiply_pairs(work.values[low:, first >> 1 : stop >> 1].T, work.chances, work.tile)
+            for row in range(TILE_ROWS):
+                store(out, low + row, load(work.tile, (0, row)) * gain)
 
 
 @inlined
 def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: Work) -> None:
-    width, epsilon, no = hidden.shape[1], network.epsilon, np.bool_(False)
+    epsilon, no = network.epsilon, np.bool_(False)
     plain, added = (no, no, pack.passes), (no, ~no, pack.passes)
     for start in range(0, len(hidden), TILE_GROUPS):
         block = hidden[start : start + TILE_GROUPS]
-        _project(network.attending, layer, block, work.attending[start:], plain, work)
-        for group in range(start, start + len(block)):
-            for j in range(width):
-                store(work.values, (j, group * LANES), load(work.attending, (group, 2 * width + j)))
+        _project(network.attending, layer, block, work.inner, plain, work)
+        for group in range(len(block)):
+            _round_heads(work.inner[group], start + group, work)
     for start in range(0, len(hidden), TILE_GROUPS):
         block = hidden[start : start + TILE_GROUPS]
         for group in range(len(block)):

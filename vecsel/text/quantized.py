@@ -57,13 +57,14 @@ class QuantizedModel(Tokenizing):
 
     def _new_work(self) -> Work:
         (most, width), inner = self._network.positions.shape, self._network.widening.after.shape[1]
-        inner = max(inner, width)  # attention's output passes through the same room
+        inner = max(inner, 3 * width)  # queries, keys and values pass through the same room
         groups = -(-max(most, _PACK_TOKENS) // LANES) | 1  # odd, so that rows share no cache set
         return Work(
             aligned_floats(groups, width, LANES),
-            aligned_floats(groups, 3 * width, LANES),
-            aligned_floats(width, groups * LANES),
-            aligned_floats(2, groups * LANES, LANES),
+            aligned_floats(groups, width, LANES),
+            aligned_floats(width, groups * LANES // 2),
+            aligned_floats(3 * self.build.heads, groups * LANES),
+            aligned_floats(1, groups * LANES, LANES),
             *(
                 aligned_floats(TILE_GROUPS, rows, LANES)
                 for rows in (inner, inner, inner // 2, 2, TILE_ROWS)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import vecsel
-from vecsel import jit
+from vecsel import jit, progress
 from vecsel.cli.main import main
 from vecsel.devices import pick_device
 from vecsel.search import calibration, routes, tiled
@@ -29,6 +29,15 @@ os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 HOTELS = Path(__file__).parent.parent / "indexes" / "hotels" / "policies.parquet"
+
+_NO_NETWORK = """
+import sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+        print(event)
+        raise OSError("no network in this test")
+sys.addaudithook(refuse)
+"""
 
 
 def pytest_addoption(parser):
@@ -108,6 +117,11 @@ def _fixed_kernels_get_one_set_of_types(monkeypatch):
         assert len({name.replace("readonly ", "") for name in names}) <= 1
 
 
+@pytest.fixture(autouse=True)
+def _no_output_depends_on_time(monkeypatch):
+    monkeypatch.setattr(progress, "_DELAY", float("inf"))
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "ïndex 索引 #1?.vecsel"
@@ -127,9 +141,10 @@ def hotels():
     return index
 
 
-def run_python(code, *arguments, under=(), **options):
+def run_python(code, *arguments, under=(), offline=False, **options):
     """Run code in a fresh process, and return what it prints."""
-    command = [*under, sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    code = _NO_NETWORK * offline + textwrap.dedent(code)
+    command = [*under, sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
     return done.stdout

@@ -1,10 +1,12 @@
 """The GPU route, on a GPU if there is one. test_routes.py and test_keywords.py also take it."""
 
+import os
+
 import faiss
 import numpy as np
 import pytest
 import torch
-from conftest import HOTELS, Route, in_child
+from conftest import HOTELS, Route, in_child, run_python
 from oracle import Oracle, as_documents, embeddings
 from sentence_transformers import SentenceTransformer
 from topics import QUICK, topic_texts
@@ -168,6 +170,26 @@ def test_two_builds_of_faiss_in_one_environment_are_refused(monkeypatch):
     monkeypatch.setattr(devices.metadata, "distributions", lambda name: [name])
     with pytest.raises(vecsel.ModelError, match="pip uninstall -y faiss-cpu faiss-gpu"):
         devices.import_faiss.__wrapped__()
+
+
+@pytest.mark.skipif(not devices.get_host_cpu_features().get("avx2"), reason="needs x86 with AVX2")
+@pytest.mark.parametrize("chosen", [None, "Nehalem"])
+def test_faiss_multiplies_with_avx_unless_the_user_chooses_its_kernels(chosen):
+    code = """
+        import os, threadpoolctl, vecsel.devices
+        vecsel.devices.import_faiss()
+        print(os.environ.get("OPENBLAS_CORETYPE"))
+        for found in threadpoolctl.threadpool_info():
+            if "faiss" in found["filepath"] and found["internal_api"] == "openblas":
+                print(found["architecture"])
+        """
+    others = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+    own = {"OPENBLAS_CORETYPE": chosen} if chosen else {}
+    left, *kernels = run_python(code, env=others | own).split()
+    if not kernels:
+        pytest.skip("this FAISS brings no OpenBLAS")
+    assert left == str(chosen)
+    assert set(kernels) <= ({chosen} if chosen else {"Haswell", "SkylakeX"})
 
 
 def test_a_faiss_without_pipnn_builds_a_graph_that_keeps_the_recall(monkeypatch):

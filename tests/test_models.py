@@ -261,11 +261,6 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
     load_model(MINILM, "cpu")
     script = """
         import sys
-        def refuse(event, arguments):
-            if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
-                print(event)
-                raise OSError("no network in this test")
-        sys.addaudithook(refuse)
         import vecsel
         index = vecsel.Index(sys.argv[1])
         index.ingest(sys.argv[2], id="id")
@@ -284,9 +279,11 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
         "HF_HUB_DISABLE_TELEMETRY",
     )
     environment = {name: value for name, value in os.environ.items() if name not in hidden}
-    assert run_python(script, path, HOTELS, env=environment) == "Smoking False\nFalse\n"
+    assert (
+        run_python(script, path, HOTELS, offline=True, env=environment) == "Smoking False\nFalse\n"
+    )
     cold = {**environment, "VECSEL_CACHE": str(tmp_path / "cold")}
-    assert run_python(script, path, HOTELS, env=cold) == "Smoking True\nFalse\n"
+    assert run_python(script, path, HOTELS, offline=True, env=cold) == "Smoking True\nFalse\n"
     assert list(tmp_path.glob("cold/kernels/**/*.nbi"))
     assert list(tmp_path.glob("cold/models/*/model.bin"))
 

@@ -178,8 +178,9 @@ def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
         monkeypatch.setattr(tiled, "TILED_QUERIES", least)
         found.append(
             [
-                list(index.search_many(queries[:count], where={"n": {"$lt": kept}}, recall=0.5))
+                list(index.search_many(queries[:count], where={"n": {"$lt": kept}}, recall=recall))
                 for count, kept in cases
+                for recall in (0.5, 1.0)
             ]
         )
     assert found[0] == found[1]
@@ -293,6 +294,7 @@ def test_kernels_are_right_without_avx512(target):
                         queries = embeddings(400, dimension, seed=1)
                         found = Oracle(documents).search_recall(index, queries, weighting=weighting)
                         assert found >= route.recall and route.calls[name], (name, dimension, found)
+                    assert Oracle(documents).search_recall(index, queries[:5], recall=1.0) == 1
         from numba.core.registry import cpu_target
         print(cpu_target.target_context.codegen().magic_tuple())
         """,

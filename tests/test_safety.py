@@ -80,11 +80,6 @@ def test_ingest_search_and_ask_open_no_connection(hotels, path, tmp_path):
         for name in list(os.environ):
             if name in ("CI", "HF_HUB_OFFLINE") or "TELEMETRY" in name:
                 del os.environ[name]
-        def refuse(event, arguments):
-            if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
-                print(event)
-                raise OSError("no network in this test")
-        sys.addaudithook(refuse)
         import vecsel
         index = vecsel.Index(sys.argv[1])
         index.ingest(sys.argv[2], id="id")
@@ -94,5 +89,5 @@ def test_ingest_search_and_ask_open_no_connection(hotels, path, tmp_path):
     calls = tmp_path / "calls"
     tracing = ["strace", "-f", "--seccomp-bpf", "-e", "trace=%network", "-o", calls]
     under = tracing if shutil.which("strace") else ()
-    assert run_python(code, path, HOTELS, under=under) == "10 True\n"
+    assert run_python(code, path, HOTELS, under=under, offline=True) == "10 True\n"
     assert not under or not re.search(r"(connect|sendto|sendm+sg)\(.*AF_INET", calls.read_text())

@@ -19,7 +19,7 @@ from vecsel.checks import check_choice, check_id, check_parquet_path, check_path
 from vecsel.errors import InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler
 from vecsel.ingest.documents import document_entries, stored_document
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.queries import listed, read_queries
 from vecsel.records import (
     SPLITS,
@@ -180,7 +180,7 @@ class Index(Searchable):
         def change(draft: Draft) -> None:
             assembler = self._assembler(draft, split)
             entries = document_entries(documents, assembler, ids)
-            with progress_bar("adding", total, "documents") as bar:
+            with Progress("adding", total, "documents") as bar:
                 draft.append(assembler.batches(entries, bar.update))
 
         self._write(change)

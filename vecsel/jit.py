@@ -3,14 +3,18 @@
 import contextlib
 import functools
 import hashlib
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 from vecsel.cache import cache_folder
+from vecsel.progress import show_time
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,6 +38,34 @@ class _QuickCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(OSError):
             return self._load_overload(signature, context)
+
+
+class _Clock(event.Listener):
+    """Shows the time that our kernels have taken to compile. Numba compiles one at a time."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._running: tuple[Any, Future[None], threading.Thread] | None = None
+
+    def _show(self, done: Future[None]) -> None:
+        self._seconds = show_time("compiling, on first use", done, self._seconds)
+
+    def on_start(self, started: Any) -> None:
+        dispatcher = started.data["dispatcher"]
+        if self._running is None and str(dispatcher.__module__).startswith("vecsel."):
+            done: Future[None] = Future()
+            thread = threading.Thread(target=self._show, args=(done,), daemon=True)
+            thread.start()
+            self._running = dispatcher, done, thread
+
+    def on_end(self, ended: Any) -> None:
+        if self._running is not None and self._running[0] is ended.data["dispatcher"]:
+            (_, done, thread), self._running = self._running, None
+            done.set_result(None)
+            thread.join()
+
+
+event.register("numba:compile", _Clock())
 
 
 def _compile(function: Any, **options: Any) -> Any:
@@ -79,6 +111,11 @@ FIXED_KERNELS: list[FixedKernel] = []
 def fixed_kernel(function: _Function) -> _Function:
     FIXED_KERNELS.append(fixed := FixedKernel(function))
     return cast(_Function, fixed.call)
+
+
+def fixed_kernels(function: _Function) -> tuple[_Function, _Function]:
+    """Return two, for a function that takes two sets of types."""
+    return fixed_kernel(function), fixed_kernel(function)
 
 
 def inlined(function: _Function, **options: Any) -> _Function:

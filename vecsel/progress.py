@@ -14,9 +14,9 @@ _DELAY = 2.0  # seconds
 class Progress:
     """Counts the work done, and becomes a bar only if the job goes on for a while."""
 
-    def __init__(self, label: str, total: int | None, unit: str, layout: str | None) -> None:
+    def __init__(self, label: str, total: int | None, unit: str, layout: str | None = None) -> None:
         self._options = {"desc": label, "total": total, "unit": f" {unit}", "bar_format": layout}
-        self._started, self._done = time.time(), 0
+        self.started, self._done = time.time(), 0
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -35,19 +35,24 @@ class Progress:
 
         style: Any = {"delay": _DELAY, "mininterval": 0.5, "miniters": 1, "smoothing": 0}
         bar = Bar(**self._options | style, leave=False)
-        bar.start_t = bar.last_print_t = self._started
+        bar.start_t = bar.last_print_t = self.started
         return bar
 
     def update(self, count: int = 1) -> None:
         self._done += count
-        if self._bar is None and time.time() - self._started >= _DELAY:
+        if self._bar is None and time.time() - self.started >= _DELAY:
             self._bar = self._show()
         if self._bar is not None:
             self._bar.update(self._done - self._bar.n)
 
 
-def progress_bar(label: str, total: int | None, unit: str, layout: str | None = None) -> Progress:
-    return Progress(label, total, unit, layout)
+def show_time(label: str, outcome: Future[Any], earlier: float = 0.0) -> float:
+    """Wait for an outcome and show the seconds, counted on from `earlier`. Return them."""
+    with Progress(label, None, "s", "{desc}: {elapsed}") as bar:
+        bar.started -= earlier
+        while not wait([outcome], timeout=0.5).done:
+            bar.update()
+    return time.time() - bar.started
 
 
 def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:
@@ -62,7 +67,5 @@ def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:
 
     # Not a daemon: native code that is still running when Python shuts down aborts the process.
     threading.Thread(target=run, name=WORKER, daemon=False).start()
-    with progress_bar(label, None, "s", "{desc}: {elapsed}") as bar:
-        while not wait([outcome], timeout=1).done:
-            bar.update()
+    show_time(label, outcome)
     return outcome.result()

@@ -10,7 +10,7 @@ import numpy as np
 from vecsel.answers.ask import Shortlist, answer
 from vecsel.answers.evidence import ask_request, context_of, gather
 from vecsel.errors import InputError
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import WEIGHTINGS, Doubles, Hit
 from vecsel.search.modes import Queries, find
 from vecsel.search.request import DEFAULT_RECALL, Request
@@ -116,7 +116,7 @@ def evaluate(
 
     scores: dict[tuple[str, str | None], list[tuple[float, float, float]]] = {}
     asking = ask_request(snapshot := searcher.snapshot, None)
-    with progress_bar("evaluating", len(questions), "questions") as bar:
+    with Progress("evaluating", len(questions), "questions") as bar:
         for batch, locations in batches:
             texts = [question.text for question in batch]
             queries = Queries(texts, encoder.encode_queries(texts))

@@ -15,7 +15,7 @@ from vecsel.classify.training import Trainer
 from vecsel.classify.words import WordVectors, groups
 from vecsel.devices import import_faiss
 from vecsel.errors import InputError
-from vecsel.progress import progress_bar, run_with_clock
+from vecsel.progress import Progress, run_with_clock
 from vecsel.records import Floats, Integers
 from vecsel.store.database import storage_errors
 
@@ -54,7 +54,7 @@ def _split(documents: Integers, labels: Integers, random: Any) -> tuple[Integers
 
 def _read(words: WordVectors, texts: list[str], spool: Spool) -> Integers:
     """Fill the spool, and return the documents that have a word in it."""
-    with progress_bar("reading words", len(texts), "documents") as bar:
+    with Progress("reading words", len(texts), "documents") as bar:
         for group in groups(texts):
             for _, vectors in words.read(group):
                 spool.append(vectors)

@@ -10,7 +10,7 @@ import numpy as np
 
 from vecsel.classify.words import TableWords, TokenWords, WordVectors, fold
 from vecsel.errors import InputError, InputTypeError, NotFoundError
-from vecsel.progress import progress_bar, run_with_clock
+from vecsel.progress import Progress, run_with_clock
 from vecsel.store.database import storage_errors
 from vecsel.text.names import DEFAULT_MODEL, MULTILINGUAL_MODEL, model_name
 from vecsel.text.terms import WORD_OR_MARK
@@ -36,9 +36,9 @@ def _word2vec(kind: str, texts: Sequence[str], seed: int) -> TableWords:
             file.write(" ".join(words).encode() + b"\n")
             total += len(words)
         epochs = min(max(_SEEN_WORDS // total, 3), 50)
-        with progress_bar("training word vectors", epochs, "passes") as bar:
+        with Progress("training word vectors", epochs, "passes") as bar:
 
-            class Progress(CallbackAny2Vec):
+            class Counter(CallbackAny2Vec):
                 def on_epoch_end(self, model: Any) -> None:
                     bar.update()
 
@@ -51,7 +51,7 @@ def _word2vec(kind: str, texts: Sequence[str], seed: int) -> TableWords:
                 epochs=epochs,
                 seed=seed,
                 workers=1,  # with more, the result would differ from run to run
-                callbacks=[Progress()],
+                callbacks=[Counter()],
             ).wv
     return TableWords(kind, table.index_to_key, table.vectors.astype(np.float16))
 

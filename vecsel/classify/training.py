@@ -16,7 +16,7 @@ from vecsel.classify.network import Head, balanced_loss
 from vecsel.classify.recipes import Recipe
 from vecsel.classify.spool import Spool
 from vecsel.classify.words import Halves
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import Floats, Integers
 
 SCALE = 30.0  # cosines times this are the logits of training
@@ -102,7 +102,7 @@ class Trainer:
         batches = self._batches(fitting)
         every = int(np.clip(len(fitting) / self._recipe.batch, 50, 300))
         best, idle = np.inf, 0
-        with progress_bar("training, until validation gains no more", None, "steps") as bar:
+        with Progress("training, until validation gains no more", None, "steps") as bar:
             while self.steps < most and (idle < _PATIENCE or self.steps < _LEAST_STEPS):
                 numbers = np.arange(self.steps, min(self.steps + every, most))
                 self._run(batches, np.minimum((numbers + 1) / _WARM_UP, 1), bar)
@@ -117,13 +117,13 @@ class Trainer:
         recipe, documents = self._recipe, np.concatenate([fitting, validation])
         most = recipe.steps or max(2400, 6 * len(documents) // recipe.batch)
         if not recipe.stops_early:
-            with progress_bar("training", most, "steps") as bar:
+            with Progress("training", most, "steps") as bar:
                 self._run(
                     self._batches(fitting), np.where(np.arange(most) < 0.8 * most, 1, 0.1), bar
                 )
             return self._cosines(validation)
         cosines = self._until_no_gain(fitting, validation, most - most // 3)
         last = min(self.steps // 2, most - self.steps)
-        with progress_bar("training on all documents", last, "steps") as bar:
+        with Progress("training on all documents", last, "steps") as bar:
             self._run(self._batches(documents), np.linspace(1, 0, last, endpoint=False), bar)
         return cosines

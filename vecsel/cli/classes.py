@@ -22,7 +22,7 @@ from vecsel.cli.output import (
     print_words,
 )
 from vecsel.errors import InputError
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import ClassHit, Label
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _predictions(
     arguments: Namespace, classifier: "PrototypeClassifier", rows: "Rows"
 ) -> Iterator[dict[str, Any]]:
     verdict = _verdicts(arguments, classifier)
-    with progress_bar("classifying", rows.count, "rows") as bar:
+    with Progress("classifying", rows.count, "rows") as bar:
         for batch in rows.batches():
             found = classifier.search_many([row.text for row in batch], 1)
             for row, (best,) in zip(batch, found, strict=True):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from vecsel.gpu import scanners
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.codes import weighted_rows
 from vecsel.search.exact import NOT_LOCAL, WHOLE, Job, Table
@@ -43,7 +43,7 @@ class _Copy:
         self._scanners: dict[type, scanners.Scanner] = {}
 
     def _pieces(self) -> Iterator[Floats]:
-        with progress_bar("copying to the GPU", len(self._table.vectors), "passages") as bar:
+        with Progress("copying to the GPU", len(self._table.vectors), "passages") as bar:
             for start, stop in self._runs:
                 yield (self._rows(np.arange(start, stop)) - self._centre) / np.float32(self._radius)
                 bar.update(stop - start)

@@ -12,7 +12,7 @@ import orjson
 
 from vecsel.errors import InputError
 from vecsel.limits import check_document_size
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import Floats, Span, Split
 from vecsel.store.batch import BATCH_BYTES, BATCH_ROWS, NO_TEXT, Batch
 from vecsel.store.draft import Draft
@@ -151,7 +151,7 @@ class Assembler:
             return encode(texts)
         vectors = np.empty((len(texts), encoder.dimension), np.float32)
         size = -(-len(texts) // steps)
-        with progress_bar("encoding a long document", len(texts), "passages") as bar:
+        with Progress("encoding a long document", len(texts), "passages") as bar:
             for start in range(0, len(texts), size):
                 vectors[start : start + size] = encode(piece := texts[start : start + size])
                 bar.update(len(piece))

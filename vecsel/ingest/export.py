@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vecsel.ingest.columns import EXPORT_KEY
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.store.batch import Batch
 from vecsel.store.disk import replacing
 from vecsel.store.snapshot import Snapshot
@@ -45,7 +45,7 @@ def write_parquet(snapshot: Snapshot, path: Path) -> None:
         pq.ParquetWriter(
             temporary, schema, use_dictionary=["id", "metadata", "before", "after"]
         ) as writer,
-        progress_bar("exporting", snapshot.moments.count, "passages") as bar,
+        Progress("exporting", snapshot.moments.count, "passages") as bar,
     ):
         for part in snapshot.parts:
             for batch in part.segment.batches(part.alive):

@@ -10,7 +10,7 @@ from vecsel.errors import InputError
 from vecsel.ingest.assemble import Assembler, Entry, ready_batch
 from vecsel.ingest.columns import Reader, Rows
 from vecsel.ingest.grouping import document_slices, grouped_rows
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import IngestCounts, Span
 from vecsel.sources.finding import open_sources
 from vecsel.sources.source import Reading
@@ -97,7 +97,7 @@ class Ingest:
         )
 
     def run(self, draft: Draft, assembler: Assembler) -> IngestCounts:
-        with progress_bar("ingesting", self.rows, "rows") as bar:
+        with Progress("ingesting", self.rows, "rows") as bar:
             entries = self._entries(assembler, draft.folder, bar.update)
             replaced = draft.append(assembler.batches(entries))
         return self.counts(

@@ -1,4 +1,4 @@
-"""Four-bit codes of the rows.
+"""Codes of the rows: of four bits, or fine ones of seven.
 
 A value is about `center[j] + steps[j] * scales[row] * (code - zeros[j])`. Each row has its own
 scale, so nothing is clipped. Each dimension has its own random zero, so rounding errors are
@@ -9,7 +9,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vecsel.jit import kernel
 from vecsel.records import Doubles, Floats, Integers
@@ -22,11 +21,15 @@ _SAMPLE = 8192  # rows that the center and the steps are taken from
 
 
 class Codes(NamedTuple):
-    packed: NDArray[np.uint8]  # (n, w), w a multiple of 64
+    packed: Integers  # (n, w) uint8, w a multiple of 64; or, if fine, (n, 2w) int8
     scales: Floats  # (n,)
     center: Floats  # (d,)
     steps: Floats  # (d,)
-    zeros: Floats  # (d,), between 7 and 8
+    zeros: Floats  # (d,), between 7 and 8; or, if fine, 63 and 64
+
+    @property
+    def fine(self) -> bool:
+        return self.packed.dtype.kind == "i"
 
 
 @kernel
@@ -48,6 +51,7 @@ def _weigh_rows(
 def _quantize(values: Floats, codes: Codes, start: int) -> None:
     """Write the codes of `values`, which this overwrites, from row `start` on."""
     width, dimension = codes.packed.shape[1], values.shape[1]
+    reach = np.float32(np.floor(codes.zeros[0]) + 0.49)
     for place in range(len(values)):
         value, packed = values[place], codes.packed[start + place]
         for j in range(dimension):
@@ -55,7 +59,7 @@ def _quantize(values: Floats, codes: Codes, start: int) -> None:
         top = np.int32(0)
         for j in range(dimension):  # sizes sort as their bits do, and integers vectorise
             top = max(top, np.int32(np.float32(value[j]).view(np.int32) & 0x7FFFFFFF))
-        scale = max(np.int32(top).view(np.float32) / np.float32(7.49), np.float32(1e-20))
+        scale = max(np.int32(top).view(np.float32) / reach, np.float32(1e-20))
         codes.scales[start + place] = scale
         for j in range(dimension):
             value[j] = value[j] / scale + codes.zeros[j] + np.float32(0.5)
@@ -77,15 +81,16 @@ def weighted_rows(table: Table, weights: Floats, variance: Doubles, rows: Intege
     return values
 
 
-def make_codes(table: Table, weights: Floats, variance: Doubles) -> Codes:
+def make_codes(table: Table, weights: Floats, variance: Doubles, *, fine: bool = False) -> Codes:
     """Quantize a segment's vectors times `weights` or, given a variance, times local weights."""
     count, dimension = table.vectors.shape
     weighed = functools.partial(weighted_rows, table, weights, variance)
     sample = Moments.of(weighed(np.arange(0, count, -(-count // _SAMPLE))))
     steps = np.array(np.sqrt(sample.variance), np.float32)
     steps = steps.clip(min=max(1e-3 * steps.max(), 1e-18))
-    packed = aligned_bytes(count * code_width(dimension)).reshape(count, -1)
-    zeros = np.random.default_rng(0).uniform(7, 8, len(steps)).astype(np.float32)
+    kind, size, middle = (np.int8, 2, 63) if fine else (np.uint8, 1, 7)
+    packed = aligned_bytes(count * size * code_width(dimension)).view(kind).reshape(count, -1)
+    zeros = np.random.default_rng(0).uniform(middle, middle + 0.999, len(steps)).astype(np.float32)
     center = sample.mean.astype(np.float32)
     codes = Codes(packed, np.empty(count, np.float32), center, steps, zeros)
     for start in range(0, count, 256):

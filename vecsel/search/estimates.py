@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from vecsel.jit import in_any_order, inlined, viewing
 from vecsel.records import Float, Floats, Int, Integers
-from vecsel.search.codes import Codes
+from vecsel.search.codes import Codes, code_width
 from vecsel.search.exact import Job, start_query
 from vecsel.simd.lanes import Lanes
 from vecsel.simd.rows import LINE, dot_codes, gather, prefetch
@@ -35,7 +35,7 @@ def error_allowance(recall: float) -> float:
 
 def query_room(codes: Codes, count: int) -> Int8:
     """Return room for queries in int8, each with its estimator."""
-    return np.empty((count, 2 * codes.packed.shape[1] + 2 * LINE), np.int8)
+    return np.empty((count, 2 * code_width(len(codes.steps)) + 2 * LINE), np.int8)
 
 
 @viewing
@@ -75,11 +75,11 @@ def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> 
         lost_squares, lost_sizes = lost_squares + lost * lost, lost_sizes + abs(lost)
     for j in range(len(values), len(rounded)):
         rounded[np.uint64(j)] = 0
-    # A code is off by up to half a step, evenly. The query's rounding meets codes that lie within
-    # 8 of their zero, with a variance under 21.
+    # A code is off by up to half a step, evenly. The query's rounding meets four-bit codes with
+    # a variance under 21. No code is further from its zero than that zero, rounded up.
     allowance = errors * np.sqrt(squares / 12 + 21 * lost_squares)
     if errors == CERTAIN:
-        allowance = 0.501 * sizes + 8 * lost_sizes
+        allowance = 0.501 * sizes + (np.floor(codes.zeros[0]) + 1) * lost_sizes
     # The exact scores are rounded too, which shows where the vectors lie far from the origin.
     rounding = (len(values) / 64 + 24) * 6e-8 if errors == CERTAIN else 3e-7
     offset += rounding * size + 1e-30

@@ -26,7 +26,7 @@ _OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $not"
 _KINDS = {type(None): 0, bool: 1, int: 2, float: 2, str: 3}
 _DAY = re.compile(r"(\d{4}-\d\d-\d\d)(T00:00:00(?:\+00:00)?)?")
 
-_CONTAINERS = (Mapping, list, tuple, set, frozenset, range, np.ndarray)
+_CONTAINERS = (dict, Mapping, list, tuple, set, frozenset, range, np.ndarray)
 
 _Key = tuple[int, Any]
 _Test = Callable[["Columns"], Mask]
@@ -177,6 +177,8 @@ def _plain(where: Any) -> Any:
 
     def visit(value: Any, level: int, depth: int) -> Any:
         nonlocal conditions, values
+        if type(value) in (str, int) or (type(value) is float and math.isfinite(value)):
+            return value
         if isinstance(value, float | np.floating) and not math.isfinite(value):
             if math.isnan(value):
                 raise InputError("the filter compares with NaN; use None to match a missing value")

@@ -5,6 +5,8 @@ import numpy as np
 from vecsel.jit import inlined
 from vecsel.records import Float, Floats, Int, Integers
 
+_STRIDE = 8  # places of a long list that move at once
+
 
 @inlined
 def pack(score: Float, row: Int) -> Int:
@@ -51,6 +53,12 @@ def drop_top(heap: Integers, size: Int) -> Int:
 
 
 @inlined
+def _move_down(values: Floats | Integers, first: Int) -> None:
+    for step in range(_STRIDE, 0, -1):
+        values[np.uint64(first + step)] = values[np.uint64(first + step - 1)]
+
+
+@inlined
 def offer(
     scores: Floats, rows: Integers, score: Float, row: Int, rival_start: Int, rival_stop: Int
 ) -> None:
@@ -65,6 +73,10 @@ def offer(
                 place = other
     if score < scores[place] or (score == scores[place] and row > rows[place]):
         return
+    while place >= _STRIDE and score > scores[np.uint64(place - _STRIDE)]:
+        place -= _STRIDE
+        _move_down(scores, place)
+        _move_down(rows, place)
     while place > 0 and (
         score > scores[place - 1] or (score == scores[place - 1] and row < rows[place - 1])
     ):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import Integers
 from vecsel.store.arrays import ArrayFile, ArrayWriter, expand_runs
 from vecsel.store.files import Files
@@ -59,7 +59,7 @@ class _Numbering(dict[bytes, bytes]):
 def build_postings(segment: Segment, analyzer: Analyzer) -> Postings:
     numbering, lengths, pieces = _Numbering(analyzer), np.empty(segment.rows, np.int32), []
     segment.check("text")
-    with progress_bar("indexing words", segment.rows, "passages") as bar:
+    with Progress("indexing words", segment.rows, "passages") as bar:
         for documents in segment.groups(None):
             rows = np.arange(*segment.first_rows[[documents[0], documents[-1] + 1]])
             terms, lengths[rows] = numbering.number(segment.passage_texts(rows))

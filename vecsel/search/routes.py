@@ -69,11 +69,9 @@ def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
 
 
 def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
-    k = job.scores.shape[1]
-    if recall < 1:
-        return scope.count <= EXACT_ROWS * min(max(k / 80, 1), 4)
-    # The worst rounding rules out only rows far from the best, and local codes may be a bit stale.
-    return scope.count <= 2 * k * EXACT_ROWS or len(job.variance) > 0
+    if recall == 1 and len(job.variance):  # local codes may be a bit stale
+        return True
+    return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, 1), 4)
 
 
 class Router:
@@ -157,9 +155,14 @@ class Router:
                 self._damaged_graph = stamp
         return self._graph
 
-    def _make_codes(self, weights: Floats, variance: Doubles) -> Codes:
+    def _make_codes(self, weights: Floats, variance: Doubles, *, fine: bool = False) -> Codes:
         self.segment.check("vectors", "spreads")
-        return make_codes(self.table, weights, variance)
+        return make_codes(self.table, weights, variance, fine=fine)
+
+    @functools.cached_property
+    def _fine_codes(self) -> Codes:
+        """For exact results: the worst rounding of four bits would rule out too few rows."""
+        return self._make_codes(np.ones_like(self.table.vectors[0]), NOT_LOCAL, fine=True)
 
     def _codes_for(self, job: Job, graph: CalibratedGraph | None) -> Codes:
         if len(job.variance):
@@ -200,9 +203,7 @@ class Router:
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
         if not _needs_no_codes(job, scope, recall):
-            job, codes = self.coded(job)
-            if recall < 1:
-                self._signs_for(job, codes, scope)
+            _ = self._fine_codes if recall == 1 else self._signs_for(*self.coded(job), scope)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""
@@ -213,16 +214,14 @@ class Router:
 
     def search(self, job: Job, base: int, scope: Scope, recall: float) -> None:
         """Offer the job this segment's best rows in scope. `base` numbers its first row."""
-        if self.resident is not None and self.search_on_gpu(job, base, scope):
-            return
         if _needs_no_codes(job, scope, recall):
             search_exactly(self.table, job, base, scope.rows)
             return
-        graph, (job, codes) = self.graph(), self.coded(job)
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
         if recall == 1:
-            scan_batch(self.table, codes, job, base, scope.rows, errors)
+            scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)
             return
+        graph, (job, codes) = self.graph(), self.coded(job)
         if signs := self._signs_for(job, codes, scope):
             sift(self.table, codes, signs, job, base, scope.mask, errors)
             return

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vecsel.jit import fixed_kernel, inlined
+from vecsel.jit import fixed_kernels, inlined
 from vecsel.records import Float, Floats, Int, Integers
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import (
@@ -62,7 +62,6 @@ def scan_block(
     offer_best(table, job, query, base, block)
 
 
-@fixed_kernel
 def _scan(
     table: Table,
     codes: Codes,
@@ -83,10 +82,14 @@ def _scan(
             scan_block(table, codes, job, query, base, block, room[query], scattered and query == 0)
 
 
+_SCANS = fixed_kernels(_scan)  # by whether the codes are fine
+
+
 def block_room() -> tuple[Floats, Integers]:
     return np.empty(SCAN_BLOCK + LANES, np.float32), np.empty(SCAN_BLOCK, np.int64)
 
 
 def scan(table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float) -> None:
     """Estimate these rows, and offer those that come within `errors` of the k-th score."""
-    _scan(table, codes, job, base, rows, errors, query_room(codes, len(job.queries)), *block_room())
+    room = query_room(codes, len(job.queries))
+    _SCANS[codes.fine](table, codes, job, base, rows, errors, room, *block_room())

@@ -140,29 +140,29 @@ class Searcher:
         scoped = self.scopes(request.where)
         k = min(request.k, sum([scope.count for _, scope in scoped]))
         job = new_job(queries, weights, variance, k, distinct=request.distinct)
-
-        bases = self.row_map.bases
         if k > LISTED_K:
             in_chunks(len(queries), lambda part: self._sort_scopes(job.pick(part), scoped))
             return job.scores, job.rows
 
-        def run(job: Job) -> None:
-            for place, scope in scoped:
-                self.routers[place].search(job, bases[place], scope, request.recall)
-
-        if len(queries) == 1:
-            run(job)
-            return job.scores, job.rows
         # A GPU takes the whole batch at once, and the cores share what is left.
-        scoped = [
-            (place, scope)
-            for place, scope in scoped
-            if not (len(queries) and self.routers[place].search_on_gpu(job, bases[place], scope))
-        ]
-        for place, scope in scoped:
-            self.routers[place].prepare(job, scope, request.recall)
-        if scoped:
-            in_chunks(len(queries), lambda part: run(job.pick(part)))
+        left = []
+        for place, scope in scoped if len(queries) else ():
+            router, base = self.routers[place], self.row_map.bases[place]
+            if router.resident is not None and router.search_on_gpu(job, base, scope):
+                continue
+            if len(queries) == 1:
+                router.search(job, base, scope, request.recall)
+            else:
+                router.prepare(job, scope, request.recall)
+                left.append((router, base, scope))
+
+        def run(part: slice) -> None:
+            some = job.pick(part)
+            for router, base, scope in left:
+                router.search(some, base, scope, request.recall)
+
+        if left:
+            in_chunks(len(queries), run)
         return job.scores, job.rows
 
     def _sort_scopes(self, job: Job, scoped: list[tuple[int, Scope]]) -> None:

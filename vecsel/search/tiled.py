@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vecsel.jit import fixed_kernel, inlined
+from vecsel.jit import fixed_kernels, inlined
 from vecsel.records import Floats, Int, Integers
-from vecsel.search.codes import Codes
+from vecsel.search.codes import Codes, code_width
 from vecsel.search.estimates import (
     Int8,
     prefetch_codes,
@@ -54,7 +54,6 @@ def _estimate_span(codes: Codes, rows: Integers, at: Int, work: _Work) -> None:
                 store(work.bounds, (query, at + group * LANES), bounds)
 
 
-@fixed_kernel
 def _scan_tiles(
     table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float, work: _Work
 ) -> None:
@@ -70,6 +69,9 @@ def _scan_tiles(
             offer_best(table, job, query, base, Bounded(block, work.bounds[query], work.heap))
 
 
+_SCANS = fixed_kernels(_scan_tiles)  # by whether the codes are fine
+
+
 def is_tiled(job: Job) -> bool:
     return len(job.queries) >= TILED_QUERIES
 
@@ -82,7 +84,7 @@ def scan_batch(
         scan(table, codes, job, base, rows, errors)
         return
     count = len(job.queries)
-    words, groups = codes.packed.shape[1] // 2, min(len(rows), SCAN_BLOCK) // LANES + 1
+    words, groups = code_width(len(codes.steps)) // 2, min(len(rows), SCAN_BLOCK) // LANES + 1
     work = _Work(
         query_room(codes, count),
         np.empty((-(-count // TILE_ROWS), words, TILE_ROWS), np.int32),
@@ -91,4 +93,4 @@ def scan_batch(
         aligned_floats(count, groups * LANES),
         np.empty(SCAN_BLOCK, np.int64),
     )
-    _scan_tiles(table, codes, job, base, rows, errors, work)
+    _SCANS[codes.fine](table, codes, job, base, rows, errors, work)

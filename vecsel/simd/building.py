@@ -27,6 +27,7 @@ class Array:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array, self._context, self._builder = context.make_array(kind), context, builder
         array = array(context, builder, value)
+        self.item = kind.dtype
         self.start = builder.bitcast(array.data, I8.as_pointer())
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)

@@ -46,22 +46,54 @@ def _listed(builder: Any, rows: Array, at: Any, lane: int) -> Any:
     return builder.zext(read_alone(builder, address, I32), I64)
 
 
+def _half_width(builder: Any, codes: Array) -> Any:
+    return codes.strides[0] if codes.item == types.uint8 else builder.lshr(codes.strides[0], I64(1))
+
+
+def _halves(builder: Any, codes: Array, start: Any, offset: Any, width: int) -> list[Any]:
+    """Return a row's codes, a byte each, from `offset` on in its first and its second half."""
+    chunk = ir.VectorType(I8, width)
+    first = read(builder, start, chunk, offset)
+    if codes.item == types.int8:
+        return [
+            first,
+            read(builder, start, chunk, builder.add(offset, _half_width(builder, codes))),
+        ]
+    low = builder.and_(first, constant(I8, width, 15))
+    return [low, builder.lshr(first, constant(I8, width, 4))]
+
+
 def _code_products(builder: Any, width: int, codes: Array, rows: list[Any], query: Array) -> Any:
     """Return a vector for each row, whose lanes add up to its product."""
-    chunk, zero, size = ir.VectorType(I8, width), constant(I32, width // 4, 0), codes.strides[0]
-    sums = [cgutils.alloca_once(builder, zero.type) for _ in rows]
+    chunk, zero = ir.VectorType(I8, width), constant(I32, width // 4, 0)
+    sums, size = (
+        [cgutils.alloca_once(builder, zero.type) for _ in rows],
+        _half_width(builder, codes),
+    )
     for lanes in sums:
         builder.store(zero, lanes)
     with cgutils.for_range_slice(builder, I64(0), size, I64(width)) as (offset, _):
         others = [read(builder, query.at(at), chunk) for at in (offset, builder.add(offset, size))]
         for lanes, row in zip(sums, rows, strict=True):
-            packed, added = read(builder, codes.at(row), chunk, offset), builder.load(lanes)
-            low = builder.and_(packed, constant(I8, width, 15))
-            high = builder.lshr(packed, constant(I8, width, 4))
-            for half, other in zip((low, high), others, strict=True):
+            added, halves = (
+                builder.load(lanes),
+                _halves(builder, codes, codes.at(row), offset, width),
+            )
+            for half, other in zip(halves, others, strict=True):
                 added = add_products(builder, added, half, other, width=width)
             builder.store(added, lanes)
     return list(map(builder.load, sums))
+
+
+def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
+    half, zipped = LANES // 2, [lane + side for lane in range(LANES) for side in (0, LANES)]
+    for _ in range(4):
+        lines = [
+            shuffle(builder, *pair, picks)
+            for pair in zip(lines[:half], lines[half:], strict=True)
+            for picks in (zipped[:LANES], zipped[LANES:])
+        ]
+    return lines
 
 
 def _add_up(builder: Any, vectors: list[Any]) -> Any:
@@ -92,8 +124,9 @@ def _add_up(builder: Any, vectors: list[Any]) -> Any:
 def dot_codes(typing: Any, codes: Any, rows: Any, at: Any, query: Any) -> Any:
     """Dot the codes of sixteen int32 `rows`, from `at` on, with `query`. The last row repeats.
 
-    A row of `codes` is w bytes, a multiple of 64, and `query` 2w int8 values. Byte i holds
-    dimension i in its low half and dimension w + i in its high half.
+    `query` is 2w int8 values, where w is a multiple of 64, and so is a row of int8 `codes`, with
+    none negative. A row of uint8 is w bytes: byte i holds dimension i in its low half and dimension
+    w + i in its high half.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -114,21 +147,16 @@ def unpack_codes(typing: Any, codes: Any, rows: Any, at: Any, out: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         packed, listed, first, words = _arrays(context, builder, signature, arguments)
         starts = [packed.at(_listed(builder, listed, first, lane)) for lane in range(LANES)]
-        size, half, mask = packed.strides[0], LANES // 2, constant(I32, LANES, 0x0F0F0F0F)
-        zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
+        size = _half_width(builder, packed)
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
-            lines = [read(builder, start, WORDS, offset) for start in starts]
-            for _ in range(4):  # which transposes them
-                lines = [
-                    shuffle(builder, *pair, picks)
-                    for pair in zip(lines[:half], lines[half:], strict=True)
-                    for picks in (zipped[:LANES], zipped[LANES:])
-                ]
-            for shift, byte in ((0, offset), (4, builder.add(offset, size))):
-                for place, line in enumerate(lines):
+            halves = zip(
+                *(_halves(builder, packed, row, offset, LINE) for row in starts), strict=True
+            )
+            for byte, lines in zip((offset, builder.add(offset, size)), halves, strict=True):
+                columns = _transposed(builder, [builder.bitcast(line, WORDS) for line in lines])
+                for place, column in enumerate(columns):
                     word = builder.add(builder.lshr(byte, I64(2)), I64(place))
-                    shifted = builder.lshr(line, constant(I32, LANES, shift))
-                    write(builder, words.at(word), builder.and_(shifted, mask))
+                    write(builder, words.at(word), column)
 
     return types.void(codes, rows, at, out) if rows.dtype == types.int32 else None, generate
 

@@ -26,7 +26,7 @@ from vecsel.ingest.grouping import join_rows, take_rows
 from vecsel.integrations.ray.cluster import ray_errors
 from vecsel.integrations.ray.layout import BUILD, MANIFEST, Manifest, Place, shard_of
 from vecsel.integrations.ray.serving import open_shard
-from vecsel.progress import progress_bar
+from vecsel.progress import Progress
 from vecsel.records import IngestCounts, Split
 from vecsel.store.database import storage_errors
 from vecsel.store.disk import TEMPORARY
@@ -136,7 +136,7 @@ def _run(label: str, function: Any, resources: dict[str, Any], calls: list[Any])
     try:
         with (
             ray_errors(f"{label} failed", "nothing was published"),
-            progress_bar(label, len(calls), "tasks") as bar,
+            Progress(label, len(calls), "tasks") as bar,
         ):
             while waiting:
                 done, waiting = ray.wait(waiting, timeout=1)

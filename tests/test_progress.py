@@ -1,0 +1,59 @@
+"""Long waits show progress on standard error. Each waits here until it has been shown."""
+
+import sys
+import threading
+
+import numba
+import pytest
+
+from vecsel import jit, progress
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """Returns a function that waits until a text has been written to standard error."""
+    written, changed = [], threading.Condition()
+
+    class Terminal:
+        def write(self, text):
+            with changed:
+                written.append(text)
+                changed.notify_all()
+
+        def flush(self):
+            pass
+
+    def wait_for(text):
+        monkeypatch.setattr(sys, "stderr", Terminal())
+        monkeypatch.setattr(progress, "_DELAY", 0.01)
+        with changed:
+            return changed.wait_for(lambda: text in "".join(written), timeout=60)
+
+    return wait_for
+
+
+def test_work_that_reports_nothing_gets_a_clock(shown):
+    assert progress.run_with_clock("waiting", lambda: shown("waiting: 00:"))
+
+
+def test_compiling_a_kernel_gets_a_clock_that_ends_with_it(shown):
+    seen, threads = [], threading.active_count()
+
+    @numba.extending.intrinsic
+    def slow_to_compile(typing):
+        seen.append(shown("compiling, on first use: "))
+        return numba.void(), lambda *arguments: None
+
+    def function():
+        slow_to_compile()
+
+    function.__module__ = "vecsel.example"
+    jit._compile(function)()
+    assert seen[0]
+    assert threading.active_count() <= threads
+
+
+def test_a_quick_job_shows_nothing(capsys):
+    with progress.Progress("adding", 3, "documents") as bar:
+        bar.update(3)
+    assert capsys.readouterr().err == ""

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 
-_CHUNK = 64  # queries that share one pass over the rows
+_CHUNK = 128  # queries that share one pass over the rows
 
 
 def in_chunks(count: int, work: Callable[[slice], object], most: int = _CHUNK) -> None:

@@ -70,7 +70,7 @@ class _Trial:
         if not rough:
             self._unsettled = probes[misses.any(axis=1)]
         share = misses.sum() / WALK_K / len(sample if rough else self._kth)
-        return float(share), float(np.abs(spent[sample]).mean())
+        return float(share), float(np.where(spent < 0, budget, spent)[sample].mean())
 
 
 def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:

@@ -27,6 +27,7 @@ from vecsel.simd.rows import prefetch, unmarked
 _ZERO: Int = np.int64(0)  # a literal 0 would make Numba compile each helper twice
 _PICKED_AHEAD, _LISTED_AHEAD = 3, 40
 _LEVELS = 512  # of the frontier: sixteen to a spread of the scores, from four below their mean
+_CLIMB = 320  # times the root of k, the estimates after which the k-th score is near its last
 WALK_K = 10  # a walk always looks for this many rows; the very best alone says too little
 
 
@@ -79,6 +80,15 @@ def _floor(kth: Float, estimator: Estimator, margin: Float, spent: Int) -> Float
     depth = margin / (standing**3 * np.sqrt(spent / 4000))
     # While the k-th score is still climbing, that depth would only fill the heap.
     return np.float32(kth - estimator.deviation * min(depth, max(2.0, np.sqrt(spent / 200))))
+
+
+@inlined
+def _is_hopeless(bounds: Floats, last_floor: Float) -> bool:
+    """Tell, an eighth of the way, whether too many nodes are left for the rest of the budget."""
+    above = 0
+    for place in range(len(bounds)):
+        above += bounds[place] >= last_floor
+    return 5 * above > len(bounds)
 
 
 @inlined
@@ -180,6 +190,7 @@ def _explore(
     lowest, gain = np.float32(estimator.offset - 4 * spread), np.float32(16 / spread)
     nodes, links, picks = scratch.places[0], scratch.places[1], scratch.places[2]
     top = picked = expanded = spent = _ZERO
+    review = max(limits.budget // 8, np.int64(_CLIMB * np.sqrt(len(scores))))
     while listed <= limits.budget:
         node, top = _pick(scratch, top, _level(floor, lowest, gain), floor)
         if node >= 0:
@@ -212,6 +223,10 @@ def _explore(
             spent += count
         # Not the k-th score of earlier segments: a walk starts far below it, and has to climb.
         floor = _floor(scores[-1], estimator, margin, spent)
+        if spent >= review:
+            review, last = len(nodes), _floor(scores[-1], estimator, margin, limits.budget)
+            if _is_hopeless(scratch.bounds[:spent], last):
+                break
     return -listed
 
 

@@ -125,6 +125,7 @@ def _least_effort(entry: Callable[[int], Entry], task: Task, patience: float) ->
 def _pace(entry: Entry, batch: bool, most: int) -> float:
     """Return a first guess at the seconds of a query."""
     count = 0
+    entry.start(batch, min(4, most))()  # the first use may load or compile something
     for count in (min(4, most), min(64, most), most):
         if (seconds := timed(entry.start(batch, count))[0]) > (0.1 if batch else 0.015):
             break

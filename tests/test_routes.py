@@ -186,6 +186,24 @@ def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
     assert found[0] == found[1]
 
 
+@pytest.mark.parametrize("weighting", ["global", "local"])
+def test_a_hopeless_walk_gives_up_early_and_signs_take_over(monkeypatch, path, weighting):
+    route = Route("graph", monkeypatch)
+    index, oracle = filled(embeddings(ROWS, 100), path)
+    index.close()
+    walks, walk = [], routes.walk
+    monkeypatch.setattr(routes, "SIGN_ROWS", 0)
+    monkeypatch.setattr(tiled, "TILED_QUERIES", 10**9)
+    monkeypatch.setattr(routes, "_choose", lambda *arguments: (1e6, 0.0))  # a margin without end
+    monkeypatch.setattr(routes, "walk", lambda *given: walks.append(walk(*given)) or walks[-1])
+    queries = embeddings(50, 100, seed=1)
+    assert oracle.search_recall(vecsel.Index(path), queries, weighting=weighting) >= 0.99
+    spent = np.concatenate([counts for _, counts in walks])
+    assert ((spent > -ROWS // 4) & (spent < 0)).all()
+    assert route.calls["signs"]
+    assert not route.calls["scan"]
+
+
 def test_recall_of_one_is_exact_where_there_is_a_graph(monkeypatch):
     Route("graph", monkeypatch)
     index, oracle = filled(embeddings(ROWS, 100))

@@ -1,4 +1,4 @@
-"""Builds a large segment's graph with FAISS, and keeps it in a file with its codes."""
+"""Builds a large segment's graph with FAISS, and keeps it in a file with its codes and signs."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,21 @@ from vecsel.search.calibration import MARGINS, Weighing, calibrate
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
 from vecsel.search.links import DEGREE, link
+from vecsel.search.signs import Signs, make_signs, sign_words
 from vecsel.search.walk import Graph
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_LAYOUT_VERSION = 3  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+_LAYOUT_VERSION = 4  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
 @dataclass(frozen=True, eq=False)
 class CalibratedGraph:
     graph: Graph
     codes: Codes
+    signs: Signs
     weights: Floats  # the global weights that it was calibrated with, besides none
     curves: Doubles  # (3, 2, margins): `calibrate` for none, for those, and for local weights
 
@@ -51,11 +53,13 @@ def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
         local_codes = make_codes(table, weights, moments.variance)
         weighings.append(Weighing(local_codes, weights, moments.variance))
     curves = calibrate(table, graph, copies, weighings)
-    return CalibratedGraph(graph, codes, weights, curves[[0, 1, -1]])
+    signs = make_signs(table, codes, ones, NOT_LOCAL)
+    return CalibratedGraph(graph, codes, signs, weights, curves[[0, 1, -1]])
 
 
 def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, ...]]]:
     count, dimension = segment.vectors.shape
+    groups, words, lanes = sign_words(count, dimension)
     return {
         "owner": ("<u8", (2,)),
         "edges": ("<i4", (count, DEGREE)),
@@ -63,6 +67,9 @@ def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, .
         "packed": ("u1", (count, code_width(dimension))),
         "scales": ("<f4", (count,)),
         **dict.fromkeys(("center", "steps", "zeros", "weights"), ("<f4", (dimension,))),
+        "words": ("<u8", (groups, words, lanes)),
+        **dict.fromkeys(("gains", "errors"), ("<f4", (groups, lanes))),
+        "flips": ("<f4", (2, 64 * words)),
         "curves": ("<f8", (3, 2, len(MARGINS))),
     }
 
@@ -72,6 +79,7 @@ def write_graph(writer: ArrayWriter, built: CalibratedGraph, segment: Segment) -
         "owner": np.array([_LAYOUT_VERSION, segment.file.checksum], np.uint64),
         **built.graph._asdict(),
         **built.codes._asdict(),
+        **built.signs._asdict(),
         "weights": built.weights,
         "curves": built.curves,
     }
@@ -97,4 +105,5 @@ def parse_graph(file: ArrayFile, segment: Segment) -> CalibratedGraph | None:
     if not all(np.isfinite(array).all() for array in (*values, misses)) or misses.min() <= 0:
         return None
     codes = Codes(*(arrays[name] for name in Codes._fields))
-    return CalibratedGraph(graph, codes, arrays["weights"], arrays["curves"])
+    signs = Signs(*(arrays[name] for name in Signs._fields))
+    return CalibratedGraph(graph, codes, signs, arrays["weights"], arrays["curves"])

@@ -184,26 +184,27 @@ class Router:
         self._codes = codes
         return codes
 
-    def _signs_for(self, job: Job, codes: Codes, scope: Scope) -> Signs | None:
-        """Return signs for a segment that has no graph, if most of what they cover is in scope."""
-        rows, dimension = self.table.vectors.shape
-        if (
-            scope.count < max(SIGN_ROWS, rows // 4)
-            or dimension < SIGN_DIMENSIONS
-            or rows >= GRAPH_ROWS
-            or is_tiled(job)
-        ):
-            return None
-        local = len(job.variance) > 0
+    def _signs_for(self, job: Job, codes: Codes) -> Signs:
+        local, graph = len(job.variance) > 0, self.graph()
+        if graph is not None and codes is graph.codes:
+            return graph.signs
         if (known := self._signs.get(local)) is None or known[0] is not codes:
             weights = job.weights if local else np.ones_like(job.weights)
             known = self._signs[local] = codes, make_signs(self.table, codes, weights, job.variance)
         return known[1]
 
+    def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, errors: float) -> None:
+        rows, dimension = self.table.vectors.shape
+        enough = scope.count >= max(SIGN_ROWS, rows // 4)  # signs cover the rows out of scope too
+        if enough and dimension >= SIGN_DIMENSIONS and not is_tiled(job):
+            sift(self.table, codes, self._signs_for(job, codes), job, base, scope.mask, errors)
+        else:
+            scan_batch(self.table, codes, job, base, scope.rows, errors)
+
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
         if not _needs_no_codes(job, scope, recall):
-            _ = self._fine_codes if recall == 1 else self._signs_for(*self.coded(job), scope)
+            _ = self._fine_codes if recall == 1 else self.coded(job)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""
@@ -222,15 +223,12 @@ class Router:
             scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)
             return
         graph, (job, codes) = self.graph(), self.coded(job)
-        if signs := self._signs_for(job, codes, scope):
-            sift(self.table, codes, signs, job, base, scope.mask, errors)
-            return
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)
         # A walk passes through the rows out of scope too, and grows with k.
         growth = math.sqrt(max(job.scores.shape[1] / WALK_K, 1))
         cost *= math.sqrt(growth * self.segment.rows / scope.count)
         if graph is None or cost > budget / (_TILE_GAIN if is_tiled(job) else 1):
-            scan_batch(self.table, codes, job, base, scope.rows, errors)
+            self._scan(job, codes, base, scope, errors)
             return
         try:
             scratch = self._scratches.pop()
@@ -244,9 +242,7 @@ class Router:
         self._scratches.append(scratch)
         if gave_up:
             left = np.flatnonzero(spent < 0)
-            job.redo(
-                left, lambda rest: scan_batch(self.table, codes, rest, base, scope.rows, errors)
-            )
+            job.redo(left, lambda rest: self._scan(rest, codes, base, scope, errors))
 
     def _margin(self, graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
         plan, local = self._plan, len(job.variance) > 0

@@ -85,11 +85,16 @@ def _flips(size: int) -> Floats:
     return np.array(np.random.default_rng(0).choice([-1, 1], (2, size)) / np.sqrt(size), np.float32)
 
 
+def sign_words(count: int, dimension: int) -> tuple[int, int, int]:
+    """Return the shape of the words for so many rows."""
+    return -(-count // LANES), max(1 << (dimension - 1).bit_length(), 64) // 64, LANES
+
+
 def make_signs(table: Table, codes: Codes, weights: Floats, variance: Doubles) -> Signs:
     """The weights and the variance must be those of the codes."""
-    (count, dimension), groups = table.vectors.shape, -(-len(table.vectors) // LANES)
-    size = max(1 << (dimension - 1).bit_length(), 64)
-    words = aligned_bytes(groups * LANES * size // 8).view(np.uint64).reshape(groups, -1, LANES)
+    count, shape = len(table.vectors), sign_words(*table.vectors.shape)
+    groups, size = shape[0], 64 * shape[1]
+    words = aligned_bytes(groups * LANES * size // 8).view(np.uint64).reshape(shape)
     words.fill(0)
     gains, errors = np.zeros((2, groups, LANES), np.float32)
     signs, work = Signs(words, gains, errors, _flips(size)), np.empty((size + 2) * LANES, "f4")

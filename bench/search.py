@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import vecsel
 from bench import peers
-from bench.contest import Entry, Task, library_entry, ours, time_all, tune
+from bench.contest import Entry, Task, library_entry, ours, ours_matched, time_all, tune
 from bench.corpus import corpus_parser
 from bench.harness import RESULTS, Row, report, timed
 from bench.truth import Truth
@@ -80,7 +80,8 @@ def main() -> None:
     for name in names:
         queries = corpus.queries[name]
         task = Task(queries, Truth(queries * index.weights(), corpus.vectors, K))
-        at_target += _measure(name, task, [ours(index, task, 0.99), *tune(libraries, task)], 7)
+        own = [ours(index, task, 0.99), ours_matched(index, task)]
+        at_target += _measure(name, task, [*own, *tune(libraries, task)], 7)
         entries = [ours(index, task, recall) for recall in RECALLS]
         entries += [
             library_entry(*peer, task, beam) for peer in libraries.items() for beam in BEAMS

@@ -56,7 +56,8 @@ class _Trial:
         probes = sample if rough else np.union1d(sample, self._unsettled)
         job = self._new_job().pick(probes)
         spent = np.empty(len(job.queries))
-        limits = Limits(margin, error_allowance(0.99), budget)
+        # Hasty walks would leave only the easy probes to set the margin.
+        limits = Limits(margin, error_allowance(0.99), budget, hasty=False)
 
         def work(part: slice) -> None:
             scratch = make_scratch(self._codes, self._graph, budget)
@@ -70,7 +71,7 @@ class _Trial:
         if not rough:
             self._unsettled = probes[misses.any(axis=1)]
         share = misses.sum() / WALK_K / len(sample if rough else self._kth)
-        return float(share), float(np.where(spent < 0, budget, spent)[sample].mean())
+        return float(share), float(np.abs(spent[sample]).mean())
 
 
 def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:

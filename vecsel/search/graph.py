@@ -16,7 +16,7 @@ from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_LAYOUT_VERSION = 4  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+_LAYOUT_VERSION = 5  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
 @dataclass(frozen=True, eq=False)

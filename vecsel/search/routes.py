@@ -235,7 +235,7 @@ class Router:
         except IndexError:
             scratch = make_scratch(codes, graph.graph, self.segment.rows // ROWS_PER_ESTIMATE)
         # Most of a long list lies well above its end, and is found with a narrower margin.
-        limits = Limits(margin / min(growth, _MOST_NARROWING), errors, budget)
+        limits = Limits(margin / min(growth, _MOST_NARROWING), errors, budget, hasty=True)
         gave_up, spent = walk(
             self.table, codes, graph.graph, job, base, scope.mask, limits, scratch
         )

@@ -40,6 +40,7 @@ class Limits(NamedTuple):
     margin: float  # how far below the k-th score to look; see `_floor`
     errors: float  # as for the scan
     budget: int  # estimates after which a scan is the better way
+    hasty: bool  # whether to give up once that can be foreseen
 
 
 class Scratch(NamedTuple):
@@ -223,7 +224,7 @@ def _explore(
             spent += count
         # Not the k-th score of earlier segments: a walk starts far below it, and has to climb.
         floor = _floor(scores[-1], estimator, margin, spent)
-        if spent >= review:
+        if spent >= review and limits.hasty:
             review, last = len(nodes), _floor(scores[-1], estimator, margin, limits.budget)
             if _is_hopeless(scratch.bounds[:spent], last):
                 break

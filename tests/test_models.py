@@ -18,6 +18,7 @@ from transformers import AutoTokenizer, MPNetConfig, MPNetModel
 
 import vecsel
 from vecsel import Document
+from vecsel.cache import cache_folder
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.export import load_model
 from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
@@ -283,8 +284,10 @@ def test_text_search_imports_no_torch_and_nothing_calls_home(path, tmp_path):
         run_python(script, path, HOTELS, offline=True, env=environment) == "Smoking False\nFalse\n"
     )
     cold = {**environment, "VECSEL_CACHE": str(tmp_path / "cold")}
+    others = shutil.ignore_patterns("hits.*", "*.tmp*")  # one kernel is enough to compile afresh
+    shutil.copytree(cache_folder() / "kernels", tmp_path / "cold" / "kernels", ignore=others)
     assert run_python(script, path, HOTELS, offline=True, env=cold) == "Smoking True\nFalse\n"
-    assert list(tmp_path.glob("cold/kernels/**/*.nbi"))
+    assert list(tmp_path.glob("cold/kernels/**/hits.*.nbi"))
     assert list(tmp_path.glob("cold/models/*/model.bin"))
 
 

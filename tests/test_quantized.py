@@ -59,9 +59,7 @@ def small_model(tmp_path, monkeypatch):
     ("kind", "pooling", "bits"),
     [("bert", "mean", 8), ("bert", "cls", 16), ("mpnet", "mean", 16), ("mpnet", "cls", 16)],
 )
-def test_a_small_model_matches_at_any_length_whatever_its_batch(
-    small_model, tmp_path, kind, pooling, bits
-):
+def test_a_small_model_matches_at_any_length_whatever_its_batch(small_model, kind, pooling, bits):
     model, folder = small_model(kind, pooling)
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
@@ -71,6 +69,9 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
 
+
+def test_a_damaged_export_is_made_again(small_model, tmp_path):
+    export.load_model(folder := small_model(pooling="cls")[1], "cpu")
     (file,) = tmp_path.glob("cache/models/*/model.bin")
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1

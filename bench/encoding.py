@@ -15,6 +15,8 @@ from bench.corpus import corpus_parser
 from bench.harness import MODEL, NO_TELEMETRY, SEED, race, report
 from vecsel.text.encoder import Encoder
 
+_PEER = Path(__file__).with_name("encoding_peer.py")  # run as a file: its environment has no vecsel
+
 
 def _least_cosine(first: np.ndarray, second: np.ndarray) -> float:
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
@@ -47,7 +49,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as peers:
         Path(folder, "texts.json").write_text(json.dumps(texts))
         for python, backend, dtype in backends:
-            command = [python, "-m", "bench.encoding_peer", arguments.model, backend, dtype, folder]
+            command = [python, "-P", _PEER, arguments.model, backend, dtype, folder]
             pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
             peer = peers.enter_context(
                 subprocess.Popen(command, env=os.environ | NO_TELEMETRY, bufsize=0, **pipes)

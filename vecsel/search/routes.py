@@ -193,18 +193,27 @@ class Router:
             known = self._signs[local] = codes, make_signs(self.table, codes, weights, job.variance)
         return known[1]
 
-    def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, errors: float) -> None:
+    def _sifts(self, job: Job, scope: Scope) -> bool:
         rows, dimension = self.table.vectors.shape
         enough = scope.count >= max(SIGN_ROWS, rows // 4)  # signs cover the rows out of scope too
-        if enough and dimension >= SIGN_DIMENSIONS and not is_tiled(job):
+        return enough and dimension >= SIGN_DIMENSIONS and not is_tiled(job)
+
+    def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, errors: float) -> None:
+        if self._sifts(job, scope):
             sift(self.table, codes, self._signs_for(job, codes), job, base, scope.mask, errors)
         else:
             scan_batch(self.table, codes, job, base, scope.rows, errors)
 
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
-        if not _needs_no_codes(job, scope, recall):
-            _ = self._fine_codes if recall == 1 else self.coded(job)
+        if _needs_no_codes(job, scope, recall):
+            return
+        if recall == 1:
+            _ = self._fine_codes
+            return
+        job, codes = self.coded(job)
+        if self.graph() is None and self._sifts(job, scope):
+            self._signs_for(job, codes)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""

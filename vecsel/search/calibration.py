@@ -18,6 +18,7 @@ ROWS_PER_ESTIMATE = 6  # rows that a scan covers in the time that a walk takes f
 MARGINS = 0.002 * 1.25 ** np.arange(44)
 _PROBES = 512
 _FEWEST_PROBES = 100
+_SECOND_SHARE = 0.6  # of a blend's second row; at 1, blends outgrow real questions in difficulty
 _LEAST_MISSES = 0.003  # a lower share cannot be told from luck with so few probes
 
 
@@ -108,22 +109,22 @@ def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
 def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weighing]) -> Doubles:
     """Return each weighing's worst share of misses and mean cost at each margin: (w, 2, margins).
 
-    The probes are rows, hidden from the graph meanwhile, sums of two such rows, and random
-    directions. A sum lies between neighbourhoods as a real question does, and is harder than
-    the hardest sets of questions that we have measured. Rows alone would promise too much.
+    The probes are rows, hidden from the graph meanwhile, blends of two such rows, and random
+    directions. A blend lies between neighbourhoods as a real question does, and misses about half
+    as much as the hardest sets of questions that we have measured, at any size of index.
     """
     graph, picks, hidden = _hide(graph, copies)
     rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
     if len(rows) < _FEWEST_PROBES:
         return np.tile([[1.0], [math.inf]], (len(weighings), 1, len(MARGINS)))
     # Misses come from a few unlucky queries, so the hard kind needs many probes.
-    sums = np.concatenate([rows + np.roll(rows, len(rows) // part, axis=0) for part in (3, 4, 5)])
+    seconds = (np.roll(rows, len(rows) // part, axis=0) for part in (3, 4, 5, 7))
+    blends = np.concatenate([rows + _SECOND_SHARE * second for second in seconds])
     directions = np.random.default_rng(0).standard_normal(
         (len(rows) // 2, rows.shape[1]), np.float32
     )
-    # Queries may be just like the first and the last kind, so those misses count extra, as room
-    # for luck.
-    kinds = [(rows, 3.0), (sums, 1.0), (directions, 2.0)]
+    # Misses count several times, as room for harder queries and for luck.
+    kinds = [(rows, 3.0), (blends, 2.5), (directions, 2.0)]
     budget = len(others) // ROWS_PER_ESTIMATE
     return np.array(
         [

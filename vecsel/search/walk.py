@@ -79,8 +79,10 @@ def _floor(kth: Float, estimator: Estimator, margin: Float, spent: Int) -> Float
     if not standing > 0:
         return np.float32(-np.inf)
     depth = margin / (standing**3 * np.sqrt(spent / 4000))
-    # While the k-th score is still climbing, that depth would only fill the heap.
-    return np.float32(kth - estimator.deviation * min(depth, max(2.0, np.sqrt(spent / 200))))
+    # While the k-th score is still climbing, that depth would only fill the heap. The limit grows
+    # with the margin, or no margin would make a short walk look further.
+    deepest = max(2.0, margin, np.sqrt(spent / 200))
+    return np.float32(kth - estimator.deviation * min(depth, deepest))
 
 
 @inlined

@@ -281,6 +281,38 @@ def test_a_damaged_graph_is_ignored_then_rebuilt(monkeypatch, path, damage):
         assert route.calls["graph"]
 
 
+@pytest.mark.parametrize("state", ["whole", "damaged"])
+def test_a_graphs_signs_are_got_once_and_only_for_a_scan(monkeypatch, path, state):
+    route, got = Route("graph", monkeypatch), []
+    index, oracle = filled(embeddings(ROWS, 100), path)
+    index.close()
+    (file,) = path.glob("*.signs")
+    if state == "damaged":
+        file.write_bytes(b"oops" + file.read_bytes()[4:])
+    monkeypatch.setattr(routes, "SIGN_ROWS", 0)
+    monkeypatch.setattr(tiled, "TILED_QUERIES", 10**9)
+    for name in ("parse_signs", "make_signs"):
+        real = getattr(routes, name)
+        monkeypatch.setattr(
+            routes, name, lambda *given, name=name, real=real: got.append(name) or real(*given)
+        )
+    with vecsel.Index(path, readonly=True) as index:
+        index.search(index.get("d3").vectors[0])
+        assert (set(route.calls), got) == ({"graph"}, [])
+        assert oracle.search_recall(index, embeddings(300, 100, seed=1), recall=0.999) >= 0.997
+        assert got == ["parse_signs" if state == "whole" else "make_signs"]
+
+
+def test_a_wide_enough_margin_reaches_any_recall_that_can_be_measured(monkeypatch):
+    """Tight clusters end a walk early, which a wider margin has to overcome."""
+    Route("graph", monkeypatch)
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(150, 64)) * np.arange(1, 65) ** -0.5
+    index, _ = filled((centres.repeat(30, 0) + 0.1 * random.normal(size=(4500, 64))).astype("f4"))
+    for curve in index._current().routers[0].graph().curves:
+        assert routes.choose_margin(curve, 0.995)[1] < 4500
+
+
 def test_a_large_index_walks_a_graph_by_itself(monkeypatch):
     walks, walk = [], routes.walk
     monkeypatch.setattr(routes, "walk", lambda *arguments: walks.append(1) or walk(*arguments))

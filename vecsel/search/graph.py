@@ -1,6 +1,7 @@
-"""Builds a large segment's graph with FAISS, and keeps it in a file with its codes and signs."""
+"""Builds a large segment's graph with FAISS, and keeps it and its signs in two files."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,21 +10,22 @@ from vecsel.search.calibration import MARGINS, Weighing, calibrate
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
 from vecsel.search.links import DEGREE, link
-from vecsel.search.signs import Signs, make_signs, sign_words
+from vecsel.search.signs import Signs, sign_words
 from vecsel.search.walk import Graph
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_LAYOUT_VERSION = 5  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+_LAYOUT_VERSION = 6  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+
+_Layout = dict[str, tuple[str, tuple[int, ...]]]  # each array's type and shape
 
 
 @dataclass(frozen=True, eq=False)
 class CalibratedGraph:
     graph: Graph
     codes: Codes
-    signs: Signs
     weights: Floats  # the global weights that it was calibrated with, besides none
     curves: Doubles  # (3, 2, margins): `calibrate` for none, for those, and for local weights
 
@@ -53,57 +55,71 @@ def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
         local_codes = make_codes(table, weights, moments.variance)
         weighings.append(Weighing(local_codes, weights, moments.variance))
     curves = calibrate(table, graph, copies, weighings)
-    signs = make_signs(table, codes, ones, NOT_LOCAL)
-    return CalibratedGraph(graph, codes, signs, weights, curves[[0, 1, -1]])
+    return CalibratedGraph(graph, codes, weights, curves[[0, 1, -1]])
 
 
-def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, ...]]]:
+def _graph_layout(segment: Segment, entries: int) -> _Layout:
     count, dimension = segment.vectors.shape
-    groups, words, lanes = sign_words(count, dimension)
     return {
-        "owner": ("<u8", (2,)),
         "edges": ("<i4", (count, DEGREE)),
         "entries": ("<i4", (entries,)),
         "packed": ("u1", (count, code_width(dimension))),
         "scales": ("<f4", (count,)),
         **dict.fromkeys(("center", "steps", "zeros", "weights"), ("<f4", (dimension,))),
-        "words": ("<u8", (groups, words, lanes)),
-        **dict.fromkeys(("gains", "errors"), ("<f4", (groups, lanes))),
-        "flips": ("<f4", (2, 64 * words)),
         "curves": ("<f8", (3, 2, len(MARGINS))),
     }
 
 
-def write_graph(writer: ArrayWriter, built: CalibratedGraph, segment: Segment) -> None:
-    arrays = {
-        "owner": np.array([_LAYOUT_VERSION, segment.file.checksum], np.uint64),
-        **built.graph._asdict(),
-        **built.codes._asdict(),
-        **built.signs._asdict(),
-        "weights": built.weights,
-        "curves": built.curves,
+def _signs_layout(segment: Segment) -> _Layout:
+    groups, words, lanes = sign_words(*segment.vectors.shape)
+    return {
+        "words": ("<u8", (groups, words, lanes)),
+        **dict.fromkeys(("gains", "errors"), ("<f4", (groups, lanes))),
+        "flips": ("<f4", (2, 64 * words)),
     }
-    for name, (dtype, _) in _layout(segment, len(built.graph.entries)).items():
+
+
+def _write(writer: ArrayWriter, segment: Segment, layout: _Layout, arrays: dict[str, Any]) -> None:
+    writer.add("owner", "<u8", np.array([_LAYOUT_VERSION, segment.file.checksum], np.uint64))
+    for name, (dtype, _) in layout.items():
         writer.add(name, dtype, arrays[name])
     writer.finish()
+
+
+def _belongs(file: ArrayFile, segment: Segment, layout: _Layout) -> bool:
+    found = {name: (array.dtype, array.shape) for name, array in file.arrays.items()}
+    if found != {"owner": ("<u8", (2,)), **layout}:
+        return False
+    return bool(file.arrays["owner"].tolist() == [_LAYOUT_VERSION, segment.file.checksum])
+
+
+def write_graph(built: CalibratedGraph, segment: Segment, writer: ArrayWriter) -> None:
+    arrays = built.graph._asdict() | built.codes._asdict()
+    arrays |= {"weights": built.weights, "curves": built.curves}
+    _write(writer, segment, _graph_layout(segment, len(built.graph.entries)), arrays)
 
 
 def parse_graph(file: ArrayFile, segment: Segment) -> CalibratedGraph | None:
     """Return None unless the file belongs to this segment and is safe for the kernels to follow."""
     arrays = file.arrays
-    found = {name: (array.dtype, array.shape) for name, array in arrays.items()}
-    layout = _layout(segment, np.size(arrays.get("entries", 0)))
-    if found != {name: (np.dtype(dtype), shape) for name, (dtype, shape) in layout.items()}:
+    if not _belongs(file, segment, _graph_layout(segment, np.size(arrays.get("entries", 0)))):
         return None
     graph = Graph(arrays["edges"], arrays["entries"])
-    if arrays["owner"].tolist() != [_LAYOUT_VERSION, segment.file.checksum] or any(
-        nodes.view(np.uint32).max(initial=0) >= segment.rows for nodes in graph
-    ):
+    if any(nodes.view(np.uint32).max(initial=0) >= segment.rows for nodes in graph):
         return None
     values = (arrays[name] for name in ("scales", "center", "steps", "zeros", "weights"))
     misses = arrays["curves"][:, 0]
     if not all(np.isfinite(array).all() for array in (*values, misses)) or misses.min() <= 0:
         return None
     codes = Codes(*(arrays[name] for name in Codes._fields))
-    signs = Signs(*(arrays[name] for name in Signs._fields))
-    return CalibratedGraph(graph, codes, signs, arrays["weights"], arrays["curves"])
+    return CalibratedGraph(graph, codes, arrays["weights"], arrays["curves"])
+
+
+def write_signs(signs: Signs, segment: Segment, writer: ArrayWriter) -> None:
+    _write(writer, segment, _signs_layout(segment), signs._asdict())
+
+
+def parse_signs(file: ArrayFile, segment: Segment) -> Signs | None:
+    if not _belongs(file, segment, _signs_layout(segment)):
+        return None
+    return Signs(*(file.arrays[name] for name in Signs._fields))

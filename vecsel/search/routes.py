@@ -2,6 +2,8 @@
 
 import functools
 import math
+import os
+import threading
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +15,14 @@ from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
 from vecsel.search.codes import Codes, make_codes
 from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
-from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
+from vecsel.search.graph import (
+    CalibratedGraph,
+    build_graph,
+    parse_graph,
+    parse_signs,
+    write_graph,
+    write_signs,
+)
 from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.signs import Signs, make_signs, sift
@@ -91,11 +100,13 @@ class Router:
         self.scopes, self.lexicon = Scopes(segment), Lexicon(segment, files, language)
         self._graph: CalibratedGraph | None = None
         self._damaged_graph: tuple[int, int] | None = None
+        self._damaged_signs: tuple[int, int] | None = None
         self._codes: Codes | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._signs: dict[bool, tuple[Codes, Signs]] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
+        self._turns: dict[int, threading.Lock] = {}  # by process
 
     @functools.cached_property
     def resident(self) -> "Resident | None":
@@ -141,9 +152,34 @@ class Router:
         label = f"building the graph of {self.segment.rows:,} passages"
         built = run_with_clock(label, functools.partial(build_graph, self.table, moments))
         self._graph, self._codes = built, None
+        write = functools.partial(write_graph, built, self.segment)
+        self._files.write_cache(self.segment, "graph", write)
+
+    @property
+    def needs_signs(self) -> bool:
+        """Whether a graph's file of signs is missing, or has been found damaged."""
+        if self._files.folder is None or self.graph() is None:
+            return False
+        return self._files.cache_stamp(self.segment, "signs") in (None, self._damaged_signs)
+
+    def store_signs(self) -> None:
+        """Needs the writer lock, and the graph."""
+        assert self._graph is not None
+        self.segment.check("vectors")
+        ones = np.ones_like(self._graph.weights)
+        signs = make_signs(self.table, self._graph.codes, ones, NOT_LOCAL)
         self._files.write_cache(
-            self.segment, "graph", lambda writer: write_graph(writer, built, self.segment)
+            self.segment, "signs", functools.partial(write_signs, signs, self.segment)
         )
+
+    def read_signs(self) -> Signs | None:
+        """They have a file of their own, since only a scan needs them."""
+        stamp = self._files.cache_stamp(self.segment, "signs")
+        file = self._files.read_cache(self.segment, "signs")
+        signs = parse_signs(file, self.segment) if file else None
+        if signs is None:
+            self._damaged_signs = stamp
+        return signs
 
     def graph(self) -> CalibratedGraph | None:
         if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
@@ -185,13 +221,18 @@ class Router:
         return codes
 
     def _signs_for(self, job: Job, codes: Codes) -> Signs:
-        local, graph = len(job.variance) > 0, self.graph()
-        if graph is not None and codes is graph.codes:
-            return graph.signs
-        if (known := self._signs.get(local)) is None or known[0] is not codes:
-            weights = job.weights if local else np.ones_like(job.weights)
-            known = self._signs[local] = codes, make_signs(self.table, codes, weights, job.variance)
-        return known[1]
+        local = len(job.variance) > 0
+        if (known := self._signs.get(local)) is not None and known[0] is codes:
+            return known[1]
+        # A batch's threads may all come here at once. A lock held at a fork is not the child's.
+        with self._turns.setdefault(os.getpid(), threading.Lock()):
+            if (known := self._signs.get(local)) is None or known[0] is not codes:
+                if local or (signs := self.read_signs()) is None:
+                    self.segment.check("vectors", "spreads")
+                    weights = job.weights if local else np.ones_like(job.weights)
+                    signs = make_signs(self.table, codes, weights, job.variance)
+                known = self._signs[local] = codes, signs
+            return known[1]
 
     def _sifts(self, job: Job, scope: Scope) -> bool:
         rows, dimension = self.table.vectors.shape
@@ -210,10 +251,8 @@ class Router:
             return
         if recall == 1:
             _ = self._fine_codes
-            return
-        job, codes = self.coded(job)
-        if self.graph() is None and self._sifts(job, scope):
-            self._signs_for(job, codes)
+        else:
+            self.coded(job)
 
     def coded(self, job: Job) -> tuple[Job, Codes]:
         """Return the job as this segment's codes need it, and those codes."""

@@ -27,11 +27,9 @@ def main() -> None:
     rows = list(enumerate(zip(texts, corpus.vectors[: len(texts)].tolist(), strict=True)))
     lists = queries.tolist()  # frameworks pass lists, whose conversion counts against the adapter
 
-    chain, stack, llama = (
-        langchain.VecselVectorStore(),
-        VecselDocumentStore(),
-        llama_index.VecselVectorStore(),
-    )
+    chain = langchain.VecselVectorStore()
+    stack = VecselDocumentStore()
+    llama = llama_index.VecselVectorStore()
     chain.add_embeddings([pair for _, pair in rows], [{"n": n} for n, _ in rows])
     stack.write_documents(
         [

@@ -52,10 +52,8 @@ def _new_classes(data: ClassedSet) -> list[Row]:
     classes, sizes = np.unique(data.labels, return_counts=True)
     if not len(withheld := classes[np.argsort(-sizes, kind="stable")[3:8:2]]):
         return []
-    kept, old = (
-        np.flatnonzero(~np.isin(data.labels, withheld)),
-        ~np.isin(data.test_labels, withheld),
-    )
+    kept = np.flatnonzero(~np.isin(data.labels, withheld))
+    old = ~np.isin(data.test_labels, withheld)
     trained = vecsel.PrototypeClassifier().fit(data.texts[kept], data.labels[kept])
     rejected = trained.predict(data.test_texts, otherwise="none of these") == "none of these"
     figures: dict[str, list] = {"add_class": [], "SBERT class means": []}

@@ -66,10 +66,8 @@ def _shortlists(labelled: LabelledSet, count: int) -> Iterator[tuple[Row, ask.Sh
 
 def _logistic(examples: list[tuple[Signs, bool]]) -> tuple[float, ...]:
     """No weight may be negative: one that is would only correct for this data's quirks."""
-    signs, right = (
-        np.array([(1, *signs) for signs, _ in examples]),
-        np.array([r for _, r in examples]),
-    )
+    signs = np.array([(1, *signs) for signs, _ in examples])
+    right = np.array([r for _, r in examples])
 
     def loss(weights: np.ndarray) -> float:
         return -log_expit((2 * right - 1) * (signs @ weights)).sum() + 0.05 * weights @ weights

@@ -110,10 +110,8 @@ def _encoding(count: int, device: str, folder: Path) -> list[Row]:
     texts = [
         " ".join(words[pick] for pick in random.integers(len(words), size=size)) for size in sizes
     ]
-    ours, theirs = (
-        vecsel.Index(model=model, device=device),
-        SentenceTransformer(str(model), device=device),
-    )
+    ours = vecsel.Index(model=model, device=device)
+    theirs = SentenceTransformer(str(model), device=device)
     works = {
         "vecsel": lambda: ours.encode(texts, kind="passage"),
         "sentence-transformers": lambda: theirs.encode(texts, normalize_embeddings=True),

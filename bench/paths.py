@@ -105,10 +105,8 @@ class Paths:
 
 
 def main() -> None:
-    parser, kinds = (
-        peers.peers_parser(__doc__),
-        ["plain", "document", "filters", "variants", "exact"],
-    )
+    parser = peers.peers_parser(__doc__)
+    kinds = ["plain", "document", "filters", "variants", "exact"]
     parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
     arguments = parser.parse_args()
     paths, corpus = Paths(arguments.corpus, arguments.peers), arguments.corpus

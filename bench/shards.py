@@ -32,10 +32,8 @@ def main() -> None:
     parser.add_argument("--shards", type=int, default=2)
     arguments = parser.parse_args()
     corpus, columns = arguments.corpus, {"id": "id", "vector": "vector"}
-    vectors, texts = (
-        corpus.queries["held-out"],
-        pq.read_table(arguments.questions)["text"][:200].to_pylist(),
-    )
+    vectors = corpus.queries["held-out"]
+    texts = pq.read_table(arguments.questions)["text"][:200].to_pylist()
     start_local(num_cpus=THREADS)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         single, path = vecsel.Index(Path(folder, "single"), model=MODEL), Path(folder, "shards")

@@ -27,10 +27,8 @@ def test_views_are_the_searches_and_shifts_follow_the_weights(scoped):
         for name in ("local", "global"):
             view = explanation.views[name]
             assert view.hits == index.search(query, 3, document=id, weighting=name)
-            weights, weighted = (
-                oracle.weights(id if name == "local" else None),
-                oracle.weighted(name, id)[1],
-            )
+            weights = oracle.weights(id if name == "local" else None)
+            weighted = oracle.weighted(name, id)[1]
             best, rival = (
                 keys.index((hit.document_id, hit.passage)) for hit in (view.hits[0], view.rival)
             )

@@ -102,10 +102,8 @@ def test_half_precision_moves_the_sums_and_their_gradients_little():
 @pytest.mark.parametrize("unit_clusters", [False, True])
 @pytest.mark.parametrize("kind", ["term", "vector", "none"])
 def test_netvlad_follows_equations_1_and_2(kind, unit_clusters):
-    module, texts = (
-        randomized(NetVLAD(CLUSTERS, WIDTH, kind, unit_clusters), 1).eval(),
-        documents(1),
-    )
+    module = randomized(NetVLAD(CLUSTERS, WIDTH, kind, unit_clusters), 1).eval()
+    texts = documents(1)
     weights = table_2(module.weigh, texts) if module.weigh else [np.ones(len(one)) for one in texts]
     vectors = module.finish(module.sums(pack(texts))).detach()
     for words, own, vector in zip(texts, weights, vectors, strict=True):

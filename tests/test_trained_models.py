@@ -105,10 +105,8 @@ def test_an_index_keeps_its_encoder_and_finds_whole_documents(classifier, path, 
     encoder, query = classifier.encoder_, TRAIN[0][0]
     with vecsel.Index(path, model=encoder) as index:
         index.add(documents())
-    vectors, (vector,) = (
-        encoder.transform([one.text for one in documents()]),
-        encoder.transform([query]),
-    )
+    vectors = encoder.transform([one.text for one in documents()])
+    (vector,) = encoder.transform([query])
     scores = vectors @ (vector * vectors.var(axis=0) / vectors.var(axis=0).max())
     with vecsel.Index(shutil.move(path, tmp_path / "moved"), readonly=True) as index:
         hits = index.search(query)

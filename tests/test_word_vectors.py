@@ -44,10 +44,8 @@ def test_a_word_is_the_mean_of_its_sbert_tokens(name):
 
 
 def test_a_model_that_is_not_exported_gives_the_same_tokens():
-    compiled, reference = (
-        load_token_model(DEFAULT_MODEL, "cpu"),
-        ReferenceTokenModel(DEFAULT_MODEL, "cpu"),
-    )
+    compiled = load_token_model(DEFAULT_MODEL, "cpu")
+    reference = ReferenceTokenModel(DEFAULT_MODEL, "cpu")
     encodings = compiled.tokenizer.encode_batch(requests("new")[0])
     assert agree(
         *(np.concatenate(one.embed_tokens(encodings)) for one in (compiled, reference)), 0.995

@@ -276,10 +276,8 @@ class Index(Searchable):
         settings = searcher.snapshot.settings
         names = {"text": text, "answers": answers, "document": document, "grades": grades}
         labelled, skipped = read_questions(questions, names, encoding)
-        judge, encoder = (
-            Judge(searcher.snapshot, labelled, match),
-            self._model.for_reading(settings),
-        )
+        judge = Judge(searcher.snapshot, labelled, match)
+        encoder = self._model.for_reading(settings)
         chosen = self._model.rerankers(reranker, settings.language) if ask else None
         methods = evaluate(searcher, labelled, judge, encoder, chosen, ask=ask)
         return Evaluation(len(labelled), skipped, judge.absent, judge.match, methods)

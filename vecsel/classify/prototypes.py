@@ -105,10 +105,8 @@ class Prototypes:
         arrays = {f"classes.{name}": getattr(self, name) for name in _ARRAYS}
         if lexicon := self.lexicon:
             values["lead"] = lexicon.lead
-            arrays["lexicon.hashes"], arrays["lexicon.scales"] = (
-                lexicon.features.hashes,
-                lexicon.features.scales,
-            )
+            arrays["lexicon.hashes"] = lexicon.features.hashes
+            arrays["lexicon.scales"] = lexicon.features.scales
             arrays["lexicon.weights"] = lexicon.weights.astype(np.float16)
         return values, arrays
 

@@ -106,11 +106,9 @@ class Reader:
         self.exported = exported_settings(source)
         self._own_columns = []
         if self.exported and {"id", "vector", "metadata", "before", "after"} <= set(self._names):
-            id, vector, self._own_columns = (
-                id or "id",
-                vector or "vector",
-                ["metadata", "before", "after"],
-            )
+            id = id or "id"
+            vector = vector or "vector"
+            self._own_columns = ["metadata", "before", "after"]
         elif ROWS_KEY in (source.schema.metadata or {}):
             self._own_columns = ["metadata"]
         if text is None and vector is None:

@@ -67,11 +67,9 @@ class VecselVectorStore(VectorStore):
         check_choice("split", split, SPLITS)
         if embedding is not None and not isinstance(embedding, Embeddings):
             raise InputError(f"got embedding={embedding!r}; pass an index or a folder as index=")
-        self.index, self._embedding, self._split = (
-            open_index(index, model, language),
-            embedding,
-            split,
-        )
+        self.index = open_index(index, model, language)
+        self._embedding = embedding
+        self._split = split
         if embedding is not None:
             check_embedder(self.index, embedding.embed_documents)
 

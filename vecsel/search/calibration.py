@@ -77,10 +77,8 @@ class _Trial:
 
 def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
     """Return the graph with no way to some rows, those rows, and a mask with their copies too."""
-    count, firsts = (
-        len(copies),
-        np.setdiff1d(np.arange(len(copies)), [*copies[copies >= 0], *graph.entries]),
-    )
+    count = len(copies)
+    firsts = np.setdiff1d(np.arange(len(copies)), [*copies[copies >= 0], *graph.entries])
     picks = chain = np.random.default_rng(0).permutation(firsts)[: min(_PROBES, len(firsts) // 12)]
     hidden = np.zeros(count, bool)
     while len(chain):

@@ -277,9 +277,7 @@ def walk(
     negated if it gave up.
     """
     k = max(job.scores.shape[1], WALK_K)
-    scores, rows, spent = (
-        np.empty(k, np.float32),
-        np.empty(k, np.int64),
-        np.empty(len(job.queries), np.int64),
-    )
+    scores = np.empty(k, np.float32)
+    rows = np.empty(k, np.int64)
+    spent = np.empty(len(job.queries), np.int64)
     return _walk(table, codes, graph, job, base, scope, limits, scores, rows, scratch, spent), spent

@@ -66,19 +66,15 @@ def _halves(builder: Any, codes: Array, start: Any, offset: Any, width: int) -> 
 def _code_products(builder: Any, width: int, codes: Array, rows: list[Any], query: Array) -> Any:
     """Return a vector for each row, whose lanes add up to its product."""
     chunk, zero = ir.VectorType(I8, width), constant(I32, width // 4, 0)
-    sums, size = (
-        [cgutils.alloca_once(builder, zero.type) for _ in rows],
-        _half_width(builder, codes),
-    )
+    sums = [cgutils.alloca_once(builder, zero.type) for _ in rows]
+    size = _half_width(builder, codes)
     for lanes in sums:
         builder.store(zero, lanes)
     with cgutils.for_range_slice(builder, I64(0), size, I64(width)) as (offset, _):
         others = [read(builder, query.at(at), chunk) for at in (offset, builder.add(offset, size))]
         for lanes, row in zip(sums, rows, strict=True):
-            added, halves = (
-                builder.load(lanes),
-                _halves(builder, codes, codes.at(row), offset, width),
-            )
+            added = builder.load(lanes)
+            halves = _halves(builder, codes, codes.at(row), offset, width)
             for half, other in zip(halves, others, strict=True):
                 added = add_products(builder, added, half, other, width=width)
             builder.store(added, lanes)

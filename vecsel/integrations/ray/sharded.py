@@ -134,10 +134,8 @@ class _Actors:
         else:
             ids = scopes if isinstance(scopes, list) else [scopes] * len(queries.vectors)
             lists = self._in_documents(queries, request, ids)
-        fields, sizes = (
-            [hit for hits in lists for hit in hits],
-            np.array(list(map(len, lists)), int),
-        )
+        fields = [hit for hits in lists for hit in hits]
+        sizes = np.array(list(map(len, lists)), int)
         filled = np.arange(sizes.max(initial=0)) < sizes[:, None]
         scores, rows = np.full(filled.shape, -np.inf, np.float32), np.full(filled.shape, -1)
         scores[filled], rows[filled] = [hit[_SCORE] for hit in fields], np.arange(len(fields))

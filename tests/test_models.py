@@ -21,7 +21,7 @@ from vecsel import Document
 from vecsel.cache import cache_folder
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.export import load_model
-from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
+from vecsel.text.quantized import QuantizedModel, fastest_bits
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
@@ -67,7 +67,7 @@ def assert_matches(index, model, *, query_prompt="", passage_prompt="", normaliz
 def test_hub_models_run_compiled_and_match(name, prompts):
     index = vecsel.Index(model=name)
     assert_matches(index, SentenceTransformer(name, device="cpu"), **prompts)
-    kind = QuantizedModel if bytes_are_fastest() else CompiledModel
+    kind = QuantizedModel if fastest_bits() else CompiledModel
     assert isinstance(load_model(name, "cpu"), kind)
     assert index.info().items() >= prompts.items()
 

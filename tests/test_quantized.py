@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from vecsel.text import export
 from vecsel.text.compiled import CompiledModel
-from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
+from vecsel.text.quantized import QuantizedModel, fastest_bits
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENIZERS = {"bert": MINILM, "mpnet": "sentence-transformers/all-mpnet-base-v2"}
@@ -35,7 +35,7 @@ def assert_close(ours, theirs, cosine=0.999):
 def small_model(tmp_path, monkeypatch):
     """Saves a model with no normalisation, and returns it and its folder."""
     monkeypatch.setenv("VECSEL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(export, "bytes_are_fastest", lambda: True)
+    monkeypatch.setattr(export, "fastest_bits", lambda: (8, 16))
 
     def save(kind="bert", pooling="mean", **settings):
         torch.manual_seed(0)
@@ -93,7 +93,7 @@ def test_another_build_is_left_to_openvino(small_model, change):
     assert_close(ours.embed(texts, "", "passage"), model.encode(texts))
 
 
-@pytest.mark.skipif(not bytes_are_fastest(), reason="this processor runs it on OpenVINO")
+@pytest.mark.skipif(not fastest_bits(), reason="this processor runs it on OpenVINO")
 def test_the_default_model_matches_on_phrases_of_every_length():
     texts, ours = phrases(300, 100), export.load_model(MINILM, "cpu")
     assert isinstance(ours, QuantizedModel)

@@ -333,7 +333,9 @@ def test_kernels_are_right_without_avx512(target):
         import pytest
         from conftest import Route
         from oracle import Oracle, as_documents, embeddings
-        import vecsel
+        import test_tiles, vecsel
+        for kind in range(len(test_tiles.KINDS)):
+            test_tiles.test_products_are_exact_up_to_the_largest_values(kind)
         for name in ("exact", "scan", "signs", "graph"):
             for dimension in (6, 100, 768):
                 with pytest.MonkeyPatch.context() as patch:

@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
     from vecsel.gpu.resident import Resident
 
 EXACT_ROWS = 256  # up to here, codes save less than they cost
-SIGN_ROWS = 3000  # from here, signs save more than they cost
+# From here, signs save more than they cost. With no vector count of bits, they only save reads.
+SIGN_ROWS = 3000 if get_host_cpu_features().get("avx512vpopcntdq") else 30_000
 SIGN_DIMENSIONS = 96  # with fewer, they rule out too few rows
 GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one

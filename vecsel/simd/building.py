@@ -27,11 +27,11 @@ class Array:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array, self._context, self._builder = context.make_array(kind), context, builder
         array = array(context, builder, value)
-        self.item = kind.dtype
+        self.item, self.contiguous = kind.dtype, kind.layout == "C"
         self.start = builder.bitcast(array.data, I8.as_pointer())
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)
-        if kind.layout == "C":  # the stride of an axis of one item is arbitrary
+        if self.contiguous:  # the stride of an axis of one item is arbitrary
             self.strides[-1] = I64(kind.dtype.bitwidth // 8)
             for axis in reversed(range(kind.ndim - 1)):
                 self.strides[axis] = builder.mul(self.strides[axis + 1], self.shape[axis + 1])
@@ -85,6 +85,22 @@ def spread(builder: Any, value: Any, lanes: int) -> Any:
     return shuffle(builder, first, first, [0] * lanes)
 
 
+def sums_are_short(code: Any, width: int) -> bool:
+    """Tell whether to add products up in int16 first: eight pairs of four-bit codes fit."""
+    return width == 32 and code == types.uint8
+
+
+def short_products(builder: Any, *sides: Any) -> Any:
+    """With AVX2, return the products of 32 unsigned and 32 signed bytes, two to an int16."""
+    sides = tuple(builder.bitcast(side, ir.VectorType(I8, 32)) for side in sides)
+    return call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 16), *sides)
+
+
+def add_shorts(builder: Any, total: Any, shorts: Any) -> Any:
+    """With AVX2, add int16 values to 32-bit lanes, two to a lane."""
+    return add_pair_products(builder, total, shorts, constant(I16, 16, 1), width=32)
+
+
 def add_products(builder: Any, total: Any, unsigned: Any, signed: Any, *, width: int) -> Any:
     """Add the products of two vectors of bytes to 32-bit lanes, four to a lane.
 
@@ -94,9 +110,7 @@ def add_products(builder: Any, total: Any, unsigned: Any, signed: Any, *, width:
         words = [builder.bitcast(side, total.type) for side in (unsigned, signed)]
         return call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *words)
     if width == 32:
-        ones = constant(I16, 16, 1)
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ones.type, unsigned, signed)
-        return builder.add(total, call(builder, "llvm.x86.avx2.pmadd.wd", total.type, pairs, ones))
+        return add_shorts(builder, total, short_products(builder, unsigned, signed))
     # Widening products in plain IR, which LLVM lowers for NEON and for anything else.
     wide = ir.VectorType(I32, unsigned.type.count)
     products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
@@ -108,7 +122,10 @@ def add_pair_products(builder: Any, total: Any, *sides: Any, width: int) -> Any:
     if width == 64:
         return call(builder, "llvm.x86.avx512.vpdpwssd.512", total.type, total, *sides)
     pairs, wide = (ir.VectorType(kind, 2 * total.type.count) for kind in (I16, I32))
-    widened = (builder.sext(builder.bitcast(side, pairs), wide) for side in sides)
+    shorts = [builder.bitcast(side, pairs) for side in sides]
+    if width == 32:
+        return builder.add(total, call(builder, "llvm.x86.avx2.pmadd.wd", total.type, *shorts))
+    widened = (builder.sext(side, wide) for side in shorts)
     return _add_neighbours(builder, total, builder.mul(*widened))
 
 

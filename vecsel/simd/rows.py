@@ -1,5 +1,8 @@
 """Products of a query with stored rows: their floats, their codes and their signs."""
 
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -14,13 +17,16 @@ from vecsel.simd.building import (
     I64,
     Array,
     add_products,
+    add_shorts,
     call,
     constant,
     fetch,
     read,
     read_alone,
+    short_products,
     shuffle,
     spread,
+    sums_are_short,
     vector_bytes,
     write,
 )
@@ -50,46 +56,57 @@ def _half_width(builder: Any, codes: Array) -> Any:
     return codes.strides[0] if codes.item == types.uint8 else builder.lshr(codes.strides[0], I64(1))
 
 
-def _halves(builder: Any, codes: Array, start: Any, offset: Any, width: int) -> list[Any]:
-    """Return a row's codes, a byte each, from `offset` on in its first and its second half."""
-    chunk = ir.VectorType(I8, width)
-    first = read(builder, start, chunk, offset)
+def _halves(
+    builder: Any, codes: Array, offset: Any, read_bytes: Callable[[Any], list[Any]]
+) -> tuple[list[Any], list[Any]]:
+    """Return the codes at `offset` in a row's first and its second half, a byte each.
+
+    `read_bytes` gives vectors of what is stored at an offset.
+    """
+    first = read_bytes(offset)
     if codes.item == types.int8:
-        return [
-            first,
-            read(builder, start, chunk, builder.add(offset, _half_width(builder, codes))),
-        ]
-    low = builder.and_(first, constant(I8, width, 15))
-    return [low, builder.lshr(first, constant(I8, width, 4))]
+        return first, read_bytes(builder.add(offset, _half_width(builder, codes)))
+    mask, shift = (constant(I8, first[0].type.count, value) for value in (15, 4))
+    return [builder.and_(own, mask) for own in first], [builder.lshr(own, shift) for own in first]
+
+
+def _line(builder: Any, width: int, start: Any, offset: Any) -> list[Any]:
+    offsets = (builder.add(offset, I64(at)) for at in range(0, LINE, width))
+    return [read(builder, start, ir.VectorType(I8, width), at) for at in offsets]
 
 
 def _code_products(builder: Any, width: int, codes: Array, rows: list[Any], query: Array) -> Any:
     """Return a vector for each row, whose lanes add up to its product."""
-    chunk, zero = ir.VectorType(I8, width), constant(I32, width // 4, 0)
+    zero, size = constant(I32, width // 4, 0), _half_width(builder, codes)
     sums = [cgutils.alloca_once(builder, zero.type) for _ in rows]
-    size = _half_width(builder, codes)
     for lanes in sums:
         builder.store(zero, lanes)
-    with cgutils.for_range_slice(builder, I64(0), size, I64(width)) as (offset, _):
-        others = [read(builder, query.at(at), chunk) for at in (offset, builder.add(offset, size))]
+    with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
+        offsets = offset, builder.add(offset, size)
+        others = [part for at in offsets for part in _line(builder, width, query.start, at)]
         for lanes, row in zip(sums, rows, strict=True):
-            added = builder.load(lanes)
-            halves = _halves(builder, codes, codes.at(row), offset, width)
-            for half, other in zip(halves, others, strict=True):
-                added = add_products(builder, added, half, other, width=width)
+            added, line = builder.load(lanes), partial(_line, builder, width, codes.at(row))
+            pairs = zip(chain(*_halves(builder, codes, offset, line)), others, strict=True)
+            if sums_are_short(codes.item, width):
+                shorts = (short_products(builder, *pair) for pair in pairs)
+                added = add_shorts(builder, added, reduce(builder.add, shorts))
+            else:
+                for pair in pairs:
+                    added = add_products(builder, added, *pair, width=width)
             builder.store(added, lanes)
     return list(map(builder.load, sums))
 
 
-def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
-    half, zipped = LANES // 2, [lane + side for lane in range(LANES) for side in (0, LANES)]
-    for _ in range(4):
-        lines = [
-            shuffle(builder, *pair, picks)
-            for pair in zip(lines[:half], lines[half:], strict=True)
-            for picks in (zipped[:LANES], zipped[LANES:])
-        ]
-    return lines
+def _columns(builder: Any, starts: list[Any], offset: Any) -> list[Any]:
+    """Return a line of each of sixteen rows, transposed in words of four bytes."""
+    lines = [read(builder, start, WORDS, offset) for start in starts]
+    for bit in (8, 4, 2, 1):  # swap ever smaller blocks across the diagonal
+        low = [lane + LANES - bit if lane & bit else lane for lane in range(LANES)]
+        for first in (place for place in range(LANES) if not place & bit):
+            pair = lines[first], lines[first + bit]
+            lines[first] = shuffle(builder, *pair, low)
+            lines[first + bit] = shuffle(builder, *pair, (pick + bit for pick in low))
+    return [builder.bitcast(line, ir.VectorType(I8, LINE)) for line in lines]
 
 
 def _add_up(builder: Any, vectors: list[Any]) -> Any:
@@ -145,11 +162,8 @@ def unpack_codes(typing: Any, codes: Any, rows: Any, at: Any, out: Any) -> Any:
         starts = [packed.at(_listed(builder, listed, first, lane)) for lane in range(LANES)]
         size = _half_width(builder, packed)
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
-            halves = zip(
-                *(_halves(builder, packed, row, offset, LINE) for row in starts), strict=True
-            )
-            for byte, lines in zip((offset, builder.add(offset, size)), halves, strict=True):
-                columns = _transposed(builder, [builder.bitcast(line, WORDS) for line in lines])
+            halves = _halves(builder, packed, offset, partial(_columns, builder, starts))
+            for byte, columns in zip((offset, builder.add(offset, size)), halves, strict=True):
                 for place, column in enumerate(columns):
                     word = builder.add(builder.lshr(byte, I64(2)), I64(place))
                     write(builder, words.at(word), column)

@@ -1,6 +1,7 @@
 """The inner step of a matrix product: eight rows times up to three columns of lanes."""
 
 import functools
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -10,69 +11,98 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
+    F32,
     I8,
+    I16,
     I32,
     I64,
     Array,
     add_pair_products,
     add_products,
+    add_shorts,
     constant,
     fetch,
     read,
+    short_products,
     spread,
+    sums_are_short,
     vector_bytes,
     write,
 )
-from vecsel.simd.lanes import FLOATS, LANES, WORDS
+from vecsel.simd.lanes import LANES
 
 TILE_ROWS = 8
 TILE_GROUPS = 3  # their 24 sums, and what they are made of, fill the registers of AVX-512
 
 _AHEAD = 4096  # bytes between the fetching of weights and their use
-_BYTES = ir.VectorType(I8, 4 * LANES)
+_FEW_ROWS = 4  # times one group, all that the sixteen registers of AVX2 hold
+_SHORT_RUN = 8  # words whose products add up in int16, where `sums_are_short`
 
 
 def tiles_are_fast() -> bool:
-    """Tell whether this processor has AVX-512 VNNI. On any other, tiles are right but slow."""
-    return bool(get_host_cpu_features().get("avx512vnni"))
+    """Tell whether this processor has AVX2. On any other, tiles are right but slow."""
+    return bool(get_host_cpu_features().get("avx2"))
 
 
-def _add_bytes(builder: Any, total: Any, *sides: Any, width: int) -> Any:
-    return add_products(builder, total, *(builder.bitcast(s, _BYTES) for s in sides), width=width)
+def _add_codes(builder: Any, total: Any, signed: Any, unsigned: Any, *, width: int) -> Any:
+    kind = ir.VectorType(I8, 4 * total.type.count)
+    sides = (builder.bitcast(side, kind) for side in (unsigned, signed))
+    return add_products(builder, total, *sides, width=width)
 
 
-def _add_codes(builder: Any, total: Any, *sides: Any, width: int) -> Any:
-    return _add_bytes(builder, total, *reversed(sides), width=width)
+def _add_bytes(builder: Any, total: Any, unsigned: Any, signed: Any, *, width: int) -> Any:
+    # AVX2's own instruction would overflow.
+    return _add_codes(builder, total, signed, unsigned, width=64 if width == 64 else 16)
+
+
+def _add_nibbles(builder: Any, shorts: Any, signed: Any, unsigned: Any, *, width: int) -> Any:
+    return builder.add(shorts, short_products(builder, unsigned, signed))
+
+
+def _multiply_part(
+    add_words: Any, builder: Any, width: int, arrays: list[Array], groups: list[Any], rows: range
+) -> None:
+    (left, right, sums, *_), count = arrays, max(width // 4, LANES // 2)
+    zero, run = constant(I32, count, 0), _SHORT_RUN if add_words is _add_nibbles else 1
+    columns = [(group, I64(lane)) for group in groups for lane in range(0, LANES, count)]
+    places = list(itertools.product(rows, range(len(columns))))
+    totals = [cgutils.alloca_once(builder, zero.type) for _ in places]
+    for total in totals:
+        builder.store(zero, total)
+    with cgutils.for_range_slice(builder, I64(0), left.shape[0], I64(run)) as (start, _):
+        added = [constant(I16, 16, 0) if run > 1 else builder.load(total) for total in totals]
+        for step in [builder.add(start, I64(later)) for later in range(run)]:
+            if left.contiguous and run == 1 and not rows[0]:  # weights, which follow each other
+                fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
+            sides = [read(builder, right.at(group, step, at), zero.type) for group, at in columns]
+            for place, (row, column) in enumerate(places):
+                if not column:
+                    word = spread(builder, read(builder, left.at(step, I64(row)), I32), count)
+                added[place] = add_words(builder, added[place], word, sides[column], width=width)
+        for total, own in zip(totals, added, strict=True):
+            builder.store(add_shorts(builder, builder.load(total), own) if run > 1 else own, total)
+    for total, (row, column) in zip(totals, places, strict=True):
+        group, at = columns[column]
+        floats = builder.sitofp(builder.load(total), ir.VectorType(F32, count))
+        write(builder, sums.at(group, I64(row), at), floats)
 
 
 def _multiply_words(
     add_words: Any, context: Any, builder: Any, signature: Any, arguments: Any
 ) -> None:
-    left, right, sums = (
+    arrays = [
         Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
-    )
-    width = 64 if vector_bytes(context) == 64 else 16  # AVX2's own instruction would overflow
-    for count in range(1, TILE_GROUPS + 1):
-        with builder.if_then(builder.icmp_signed("==", right.shape[0], I64(count))):
-            totals = {
-                (group, row): cgutils.alloca_once_value(builder, constant(I32, LANES, 0))
-                for row in range(TILE_ROWS)
-                for group in range(count)
-            }
-            with cgutils.for_range(builder, left.shape[0]) as loop:
-                step = loop.index
-                if signature.args[0].layout == "C":  # weights, which follow each other in memory
-                    fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
-                sides = [read(builder, right.at(I64(group), step), WORDS) for group in range(count)]
-                for row in range(TILE_ROWS):
-                    word = spread(builder, read(builder, left.at(step, I64(row)), I32), LANES)
-                    for group, side in enumerate(sides):
-                        total = builder.load(totals[group, row])
-                        total = add_words(builder, total, word, side, width=width)
-                        builder.store(total, totals[group, row])
-            for place, total in totals.items():
-                address = sums.at(*map(I64, place))
-                write(builder, address, builder.sitofp(builder.load(total), FLOATS))
+    ]
+    width, groups = vector_bytes(context), arrays[1].shape[0]
+    multiply = functools.partial(_multiply_part, add_words, builder, width, arrays)
+    if width == 64:
+        for count in range(1, TILE_GROUPS + 1):
+            with builder.if_then(builder.icmp_signed("==", groups, I64(count))):
+                multiply(list(map(I64, range(count))), range(TILE_ROWS))
+        return
+    with cgutils.for_range(builder, groups) as group:
+        for first in range(0, TILE_ROWS, _FEW_ROWS):
+            multiply([group.index], range(first, first + _FEW_ROWS))
 
 
 @intrinsic
@@ -86,9 +116,14 @@ def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
 
 
 @intrinsic
-def multiply_codes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
-    """The same with signed `weights` and unsigned `values`."""
-    return types.void(weights, values, out), functools.partial(_multiply_words, _add_codes)
+def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any) -> Any:
+    """The same with `weights` from -127 to 127, and `values` that were unpacked from `codes`."""
+
+    def generate(context: Any, *rest: Any) -> None:
+        short = sums_are_short(codes.dtype, vector_bytes(context))
+        _multiply_words(_add_nibbles if short else _add_codes, context, *rest)
+
+    return types.void(weights, values, out, codes), generate
 
 
 @intrinsic

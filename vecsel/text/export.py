@@ -24,7 +24,7 @@ from vecsel.text.compiled import (
     import_openvino,
 )
 from vecsel.text.probes import encoder_check, quantized_check, reranker_check, token_check
-from vecsel.text.quantized import QuantizedModel, bytes_are_fastest
+from vecsel.text.quantized import QuantizedModel, fastest_bits
 from vecsel.text.reference import (
     FINGERPRINT_PAIR,
     ReferenceModel,
@@ -57,7 +57,7 @@ _QUANTIZED = _Kind(ReferenceModel, QuantizedModel, encoder_check, (), "quantized
 
 def _runtime(kind: _Kind) -> list[Any]:
     if kind is _QUANTIZED:
-        return []
+        return list(fastest_bits())
     openvino = import_openvino()
     return [openvino.__version__, openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
 
@@ -98,7 +98,7 @@ def _compiled(kind: _Kind, folder: Path, profile: dict[str, Any], precision: str
 def _quantize_best(reference: Any, folder: Path) -> str | None:
     from vecsel.text.quantize import choices_of_bits, quantize  # imports torch
 
-    for bits in choices_of_bits(reference.model):
+    for bits in sorted({*choices_of_bits(reference.model)} & {*fastest_bits()}):
         quantize(reference.model, bits, folder / "model.bin")
         matches = quantized_check(reference) if bits == 8 else encoder_check(reference)
         if matches(QuantizedModel(folder, dataclasses.asdict(reference.profile))):
@@ -194,7 +194,7 @@ def _load(kinds: list[_Kind], name: str, device: str) -> Any:
 
 def load_model(name: str, device: str) -> QuantizedModel | CompiledModel | ReferenceModel:
     """Return the fastest way to run a model that gives the vectors of sentence-transformers."""
-    kinds = [_QUANTIZED, _ENCODER] if bytes_are_fastest() else [_ENCODER]
+    kinds = [_QUANTIZED, _ENCODER] if fastest_bits() else [_ENCODER]
     model: QuantizedModel | CompiledModel | ReferenceModel = _load(kinds, name, device)
     return model
 

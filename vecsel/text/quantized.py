@@ -11,7 +11,7 @@ from llvmlite.binding import get_host_cpu_features
 from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, tiles_are_fast
+from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
 from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
 from vecsel.text.layers import LINEARS, Linear, Network, Pack, Work, run_network
@@ -23,9 +23,13 @@ _PACK_TOKENS = 768
 _FEW_TOKENS = 10  # too few for their rounding to even out in the mean, so they get a second pass
 
 
-def bytes_are_fastest() -> bool:
-    """Tell whether our kernel is quick here, and there is no matrix unit that would beat it."""
-    return tiles_are_fast() and not get_host_cpu_features().get("amx-bf16")
+def fastest_bits() -> tuple[int, ...]:
+    """Return the sizes of integer in which our kernel beats OpenVINO here, quickest first."""
+    features = get_host_cpu_features()
+    if features.get("avx512vnni"):
+        return () if features.get("amx-bf16") else (8, 16)
+    # Without VNNI, AVX-512 multiplies as many floats at once as AVX2 does int16.
+    return (16,) if features.get("avx2") and not features.get("avx512f") else ()
 
 
 class Build(NamedTuple):

@@ -65,8 +65,9 @@ class Oracle:
         place = {key: row for row, key in enumerate(keys)}
         firsts = [row for row, key in enumerate(keys) if key[1] == 0]
         found = wanted = 0
-        for hits, query in zip(results, np.asarray(queries, np.float64), strict=True):
-            scores, slack = rows @ query, 2e-6 * (np.abs(rows) @ np.abs(query))
+        queries = np.asarray(queries, np.float64).reshape(len(queries), rows.shape[1])
+        slacks = 2e-6 * (np.abs(queries) @ np.abs(rows).T)
+        for hits, scores, slack in zip(results, queries @ rows.T, slacks, strict=True):
             ranked = np.maximum.reduceat(scores, firsts) if distinct and keys else scores
             best = np.sort(ranked)[::-1][:k]
             assert len(hits) == len(best)

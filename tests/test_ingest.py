@@ -76,7 +76,10 @@ def test_every_kind_of_source_gives_the_same_documents(source, tmp_path):
 
 
 @pytest.mark.parametrize("order", ["together", "scattered"])
-def test_rows_of_one_id_form_one_document_across_batches_and_files(index, tmp_path, order):
+def test_rows_of_one_id_form_one_document_across_batches_and_files(
+    index, tmp_path, order, monkeypatch
+):
+    monkeypatch.setattr("vecsel.search.routes.GRAPH_ROWS", 10**9)
     ids = np.random.default_rng(0).zipf(1.2, 80_000) % 5000
     ids = np.sort(ids)[::-1] if order == "together" else ids
     rows = np.arange(len(ids))

@@ -1,11 +1,11 @@
 """Every route and every weighting, against the oracle."""
 
 import os
-import platform
 
 import numpy as np
 import pytest
 from conftest import Route, run_python
+from llvmlite.binding import get_host_cpu_features
 from oracle import Oracle, as_documents, embeddings
 
 import vecsel
@@ -322,7 +322,7 @@ def test_a_large_index_walks_a_graph_by_itself(monkeypatch):
 
 
 TARGETS = {"generic": ""}
-if platform.machine() == "x86_64":
+if get_host_cpu_features().get("avx512f"):  # or else all the other tests run without it
     TARGETS["haswell"] = "+avx,+avx2,+fma"
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import os
 import shutil
 import sqlite3
@@ -87,13 +86,7 @@ def test_damage_to_any_file_is_named_or_changes_nothing(
     expected = read_everything(path)
     assert expected[0] == stored
     names = sorted(file.name for file in original[0].iterdir() if file.stat().st_size)
-    assert {name.split(".")[-1] for name in names} >= {
-        "segment",
-        "graph",
-        "signs",
-        "terms",
-        "sqlite",
-    }
+    assert {name.split(".")[-1] for name in names} >= {"segment", "graph", "terms", "sqlite"}
 
     def trials(seeds):
         counts = collections.Counter()
@@ -222,10 +215,8 @@ def test_damage_is_confined_to_the_documents_that_verify_names(monkeypatch, path
         assert index.verify()["damaged_caches"] == ()
 
 
-@pytest.mark.parametrize(
-    ("kind", "cure"),
-    [*itertools.product(["graph", "terms"], ["verify", "write"]), ("signs", "verify")],
-)
+@pytest.mark.parametrize("kind", ["graph", "terms"])
+@pytest.mark.parametrize("cure", ["verify", "write"])
 def test_a_damaged_cache_is_rebuilt(stored, path, kind, cure):
     file = max(path.glob(f"*.{kind}"), key=os.path.getsize)
     file.write_bytes(b"oops" + file.read_bytes()[4:])
@@ -240,7 +231,7 @@ def test_a_damaged_cache_is_rebuilt(stored, path, kind, cure):
         assert reader.info()["graphs"] == index.info()["graphs"] > 0
 
 
-@pytest.mark.parametrize("kind", ["segment", "graph", "signs", "terms", "commit"])
+@pytest.mark.parametrize("kind", ["segment", "graph", "terms", "commit"])
 @pytest.mark.parametrize("way", ["cut", "overwritten"])
 def test_a_file_that_changes_while_it_is_open_does_no_harm(stored, path, kind, way):
     def work():
@@ -301,7 +292,7 @@ def test_a_forged_file_crashes_no_kernel(original, stored, path, rounds, record_
             random = np.random.default_rng(seed)
             shutil.rmtree(path)
             shutil.copytree(original[0], path)
-            kind = ("segment", "graph", "signs", "terms")[seed % 4]
+            kind = ("segment", "graph", "terms")[seed % 3]
             forge(path, max(path.glob(f"*.{kind}"), key=os.path.getsize), random)
             searches = [(query, "dense") for query in QUERIES] + [("word3 says", "keyword")]
             for (query, mode), options in zip(searches * 3, FORGED_OPTIONS * 4, strict=True):

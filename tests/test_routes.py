@@ -193,6 +193,7 @@ def test_a_hopeless_walk_gives_up_early_and_signs_take_over(monkeypatch, path, w
     index.close()
     walks, walk = [], routes.walk
     monkeypatch.setattr(routes, "SIGN_ROWS", 0)
+    monkeypatch.setattr(routes, "SIGN_DIMENSIONS", 0)
     monkeypatch.setattr(tiled, "TILED_QUERIES", 10**9)
     monkeypatch.setattr(routes, "_choose", lambda *arguments: (1e6, 0.0))  # a margin without end
     monkeypatch.setattr(routes, "walk", lambda *given: walks.append(walk(*given)) or walks[-1])
@@ -279,28 +280,6 @@ def test_a_damaged_graph_is_ignored_then_rebuilt(monkeypatch, path, damage):
     with vecsel.Index(path, readonly=True) as index:
         assert oracle.search_recall(index, embeddings(50, 20, seed=1)) >= 0.99
         assert route.calls["graph"]
-
-
-@pytest.mark.parametrize("state", ["whole", "damaged"])
-def test_a_graphs_signs_are_got_once_and_only_for_a_scan(monkeypatch, path, state):
-    route, got = Route("graph", monkeypatch), []
-    index, oracle = filled(embeddings(ROWS, 100), path)
-    index.close()
-    (file,) = path.glob("*.signs")
-    if state == "damaged":
-        file.write_bytes(b"oops" + file.read_bytes()[4:])
-    monkeypatch.setattr(routes, "SIGN_ROWS", 0)
-    monkeypatch.setattr(tiled, "TILED_QUERIES", 10**9)
-    for name in ("parse_signs", "make_signs"):
-        real = getattr(routes, name)
-        monkeypatch.setattr(
-            routes, name, lambda *given, name=name, real=real: got.append(name) or real(*given)
-        )
-    with vecsel.Index(path, readonly=True) as index:
-        index.search(index.get("d3").vectors[0])
-        assert (set(route.calls), got) == ({"graph"}, [])
-        assert oracle.search_recall(index, embeddings(300, 100, seed=1), recall=0.999) >= 0.997
-        assert got == ["parse_signs" if state == "whole" else "make_signs"]
 
 
 def test_a_wide_enough_margin_reaches_any_recall_that_can_be_measured(monkeypatch):

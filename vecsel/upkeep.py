@@ -25,7 +25,7 @@ def maintain(store: Store, current: Callable[[], Searcher]) -> None:
 
 
 def build_caches(store: Store, searcher: Searcher, *, for_cpus: bool = False) -> None:
-    """Build each cache that is missing or damaged. Needs the writer lock.
+    """Build each graph and file of postings that is missing or damaged. Needs the writer lock.
 
     A segment that is searched on a GPU gets a graph only `for_cpus`.
     """
@@ -33,23 +33,14 @@ def build_caches(store: Store, searcher: Searcher, *, for_cpus: bool = False) ->
         for router in searcher.routers:
             if router.lexicon.needs_file:
                 router.lexicon.store()
-            if not for_cpus and router.resident is not None:
-                continue
-            if router.needs_graph:
+            if (for_cpus or router.resident is None) and router.needs_graph:
                 router.build_graph(searcher.snapshot.moments)
-            if router.needs_signs:
-                router.store_signs()
 
 
 def _bad_caches(store: Store, searcher: Searcher) -> tuple[str, ...]:
     names = []
     for router in searcher.routers if store.folder else ():
-        router.read_signs()  # to find out whether they are damaged
-        due: dict[Cache, bool] = {
-            "terms": router.lexicon.needs_file,
-            "graph": router.needs_graph,
-            "signs": router.needs_signs,
-        }
+        due: dict[Cache, bool] = {"terms": router.lexicon.needs_file, "graph": router.needs_graph}
         names += [f"{router.segment.name:016x}.{kind}" for kind in due if due[kind]]
     return tuple(names)
 

@@ -86,7 +86,7 @@ def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
         chain = copies[chain][copies[chain] >= 0]
     edges = np.where(hidden[graph.edges], np.arange(count, dtype=np.int32)[:, None], graph.edges)
     edges.flags.writeable = False
-    return Graph(edges, graph.entries), picks, hidden
+    return graph._replace(edges=edges), picks, hidden
 
 
 def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
@@ -107,9 +107,10 @@ def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
 def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weighing]) -> Doubles:
     """Return each weighing's worst share of misses and mean cost at each margin: (w, 2, margins).
 
-    The probes are rows, hidden from the graph meanwhile, blends of two such rows, and random
-    directions. A blend lies between neighbourhoods as a real question does, and misses about half
-    as much as the hardest sets of questions that we have measured, at any size of index.
+    The probes are rows, hidden from the graph meanwhile, blends of two such rows, random
+    directions, and rows less their mean, since rows far from the origin all point one way. A blend
+    lies between neighbourhoods as a real question does, and misses about half as much as the
+    hardest sets of questions that we have measured, at any size of index.
     """
     graph, picks, hidden = _hide(graph, copies)
     rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
@@ -122,7 +123,8 @@ def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weig
         (len(rows) // 2, rows.shape[1]), np.float32
     )
     # Misses count several times, as room for harder queries and for luck.
-    kinds = [(rows, 3.0), (blends, 2.5), (directions, 2.0)]
+    centred = rows[: len(directions)] - graph.signs.center
+    kinds = [(rows, 3.0), (blends, 2.5), (directions, 2.0), (centred, 2.0)]
     budget = len(others) // ROWS_PER_ESTIMATE
     return np.array(
         [

@@ -9,7 +9,7 @@ from vecsel.devices import import_faiss
 from vecsel.records import Floats, Integers
 from vecsel.store.batch import BATCH_ROWS
 
-DEGREE = 48
+DEGREE = 32
 
 
 def _fill(index: Any, vectors: Floats, rows: Integers) -> None:

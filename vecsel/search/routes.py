@@ -16,17 +16,11 @@ from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
 from vecsel.search.codes import Codes, make_codes
 from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
-from vecsel.search.graph import (
-    CalibratedGraph,
-    build_graph,
-    parse_graph,
-    parse_signs,
-    write_graph,
-    write_signs,
-)
+from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
-from vecsel.search.signs import Signs, make_signs, sift
+from vecsel.search.sieve import sift
+from vecsel.search.signs import Signs, make_signs
 from vecsel.search.tiled import is_tiled, scan_batch
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
@@ -39,11 +33,11 @@ if TYPE_CHECKING:
 EXACT_ROWS = 256  # up to here, codes save less than they cost
 # From here, signs save more than they cost. With no vector count of bits, they only save reads.
 SIGN_ROWS = 3000 if get_host_cpu_features().get("avx512vpopcntdq") else 30_000
-SIGN_DIMENSIONS = 96  # with fewer, they rule out too few rows
+SIGN_DIMENSIONS = 129  # with fewer, codes take no more room than they do
 GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
-_MOST_NARROWING = 3.0  # of the margin, as measured for k = 100
+_MOST_NARROWING = 2.5  # of the margin, as measured for k = 100
 _TILE_GAIN = 1.6  # how much quicker a scan is for a batch
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
 _SAME = 0.999  # from here, what was measured with other weights does not matter
@@ -102,7 +96,6 @@ class Router:
         self.scopes, self.lexicon = Scopes(segment), Lexicon(segment, files, language)
         self._graph: CalibratedGraph | None = None
         self._damaged_graph: tuple[int, int] | None = None
-        self._damaged_signs: tuple[int, int] | None = None
         self._codes: Codes | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._signs: dict[bool, tuple[Codes, Signs]] = {}  # by whether the weights are local
@@ -154,34 +147,9 @@ class Router:
         label = f"building the graph of {self.segment.rows:,} passages"
         built = run_with_clock(label, functools.partial(build_graph, self.table, moments))
         self._graph, self._codes = built, None
-        write = functools.partial(write_graph, built, self.segment)
-        self._files.write_cache(self.segment, "graph", write)
-
-    @property
-    def needs_signs(self) -> bool:
-        """Whether a graph's file of signs is missing, or has been found damaged."""
-        if self._files.folder is None or self.graph() is None:
-            return False
-        return self._files.cache_stamp(self.segment, "signs") in (None, self._damaged_signs)
-
-    def store_signs(self) -> None:
-        """Needs the writer lock, and the graph."""
-        assert self._graph is not None
-        self.segment.check("vectors")
-        ones = np.ones_like(self._graph.weights)
-        signs = make_signs(self.table, self._graph.codes, ones, NOT_LOCAL)
         self._files.write_cache(
-            self.segment, "signs", functools.partial(write_signs, signs, self.segment)
+            self.segment, "graph", lambda writer: write_graph(writer, built, self.segment)
         )
-
-    def read_signs(self) -> Signs | None:
-        """They have a file of their own, since only a scan needs them."""
-        stamp = self._files.cache_stamp(self.segment, "signs")
-        file = self._files.read_cache(self.segment, "signs")
-        signs = parse_signs(file, self.segment) if file else None
-        if signs is None:
-            self._damaged_signs = stamp
-        return signs
 
     def graph(self) -> CalibratedGraph | None:
         if self._graph is None and self.segment.rows >= GRAPH_ROWS and self.has_graph:
@@ -223,27 +191,25 @@ class Router:
         return codes
 
     def _signs_for(self, job: Job, codes: Codes) -> Signs:
-        local = len(job.variance) > 0
-        if (known := self._signs.get(local)) is not None and known[0] is codes:
-            return known[1]
+        local, graph = len(job.variance) > 0, self.graph()
+        if graph is not None and codes is graph.codes:
+            return graph.graph.signs
         # A batch's threads may all come here at once. A lock held at a fork is not the child's.
         with self._turns.setdefault(os.getpid(), threading.Lock()):
             if (known := self._signs.get(local)) is None or known[0] is not codes:
-                if local or (signs := self.read_signs()) is None:
-                    self.segment.check("vectors", "spreads")
-                    weights = job.weights if local else np.ones_like(job.weights)
-                    signs = make_signs(self.table, codes, weights, job.variance)
+                self.segment.check("vectors", "spreads")
+                weights = job.weights if local else np.ones_like(job.weights)
+                signs = make_signs(self.table, codes, weights, job.variance)
                 known = self._signs[local] = codes, signs
             return known[1]
 
     def _sifts(self, job: Job, scope: Scope) -> bool:
-        rows, dimension = self.table.vectors.shape
-        enough = scope.count >= max(SIGN_ROWS, rows // 4)  # signs cover the rows out of scope too
-        return enough and dimension >= SIGN_DIMENSIONS and not is_tiled(job)
+        enough = scope.count >= SIGN_ROWS and len(job.weights) >= SIGN_DIMENSIONS
+        return enough and not is_tiled(job)
 
     def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, errors: float) -> None:
         if self._sifts(job, scope):
-            sift(self.table, codes, self._signs_for(job, codes), job, base, scope.mask, errors)
+            sift(self.table, codes, self._signs_for(job, codes), job, base, scope.rows, errors)
         else:
             scan_batch(self.table, codes, job, base, scope.rows, errors)
 

@@ -18,7 +18,7 @@ from vecsel.search.exact import WHOLE, Bounded, Job, Table, rescore
 from vecsel.simd.lanes import LANES, load, splat, store, total
 
 SCAN_BLOCK = 2048  # rows whose codes stay in the cache while each query of a batch visits them
-_AHEAD = 48  # rows between the fetching of codes and their use
+AHEAD = 48  # rows between the fetching of codes and their use
 
 
 @inlined
@@ -34,6 +34,12 @@ def _guess_kth(bounds: Floats, k: Int) -> Float:
         maxima = maxima + most / step
     guess = total(maxima)
     return guess if guess < np.inf else np.float32(-np.inf)
+
+
+@inlined
+def is_scattered(rows: Integers) -> bool:
+    """Tell whether ascending rows have too many gaps for the processor to fetch ahead by itself."""
+    return bool(rows[-1] - rows[0] > 1.1 * len(rows))
 
 
 @inlined
@@ -57,7 +63,7 @@ def scan_block(
     rows, rounded, estimator = block.rows, rounded_query(room), saved_estimator(room)
     for at in range(0, len(rows), LANES):
         if cold:
-            prefetch_codes(codes, rows[at + _AHEAD if at else 0 : at + _AHEAD + LANES])
+            prefetch_codes(codes, rows[at + AHEAD if at else 0 : at + AHEAD + LANES])
         store(block.bounds, at, estimate(codes, rows, at, rounded, estimator))
     offer_best(table, job, query, base, block)
 
@@ -77,7 +83,7 @@ def _scan(
         start_estimates(codes, job, query, errors, room[query])
     for start in range(0, len(rows), SCAN_BLOCK):
         block = Bounded(rows[start : start + SCAN_BLOCK], bounds, heap)
-        scattered = block.rows[-1] - block.rows[0] > 1.1 * len(block.rows)
+        scattered = is_scattered(block.rows)
         for query in range(len(job.queries)):
             scan_block(table, codes, job, query, base, block, room[query], scattered and query == 0)
 
@@ -85,11 +91,8 @@ def _scan(
 _SCANS = fixed_kernels(_scan)  # by whether the codes are fine
 
 
-def block_room() -> tuple[Floats, Integers]:
-    return np.empty(SCAN_BLOCK + LANES, np.float32), np.empty(SCAN_BLOCK, np.int64)
-
-
 def scan(table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float) -> None:
     """Estimate these rows, and offer those that come within `errors` of the k-th score."""
     room = query_room(codes, len(job.queries))
-    _SCANS[codes.fine](table, codes, job, base, rows, errors, room, *block_room())
+    bounds, heap = np.empty(SCAN_BLOCK + LANES, np.float32), np.empty(SCAN_BLOCK, np.int64)
+    _SCANS[codes.fine](table, codes, job, base, rows, errors, room, bounds, heap)

@@ -1,7 +1,8 @@
-"""The walk over a graph: best first, by estimated scores, for as long as the query needs.
+"""The walk over a graph: best first, by the rows' signs, for as long as the query needs.
 
 Each turn picks a node, lists the new neighbours of one that was picked earlier, and estimates
 nodes that were listed earlier still. So whatever a turn reads has had time to arrive from memory.
+At the end, the nodes that may be among the best are scanned.
 """
 
 from typing import NamedTuple
@@ -12,15 +13,10 @@ from numpy.typing import NDArray
 from vecsel.jit import fixed_kernel, inlined
 from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes
-from vecsel.search.estimates import (
-    Estimator,
-    Int8,
-    estimate,
-    query_room,
-    rounded_query,
-    start_estimates,
-)
-from vecsel.search.exact import Bounded, Job, Table, offer_row, rescore
+from vecsel.search.estimates import Estimator, start_estimates
+from vecsel.search.exact import Job, Table, offer_row
+from vecsel.search.sieve import Sieve, new_sieve, pass_on
+from vecsel.search.signs import Signs, estimate_roughly, start_signs
 from vecsel.simd.lanes import LANES, lowest_bit, not_under, store
 from vecsel.simd.rows import prefetch, unmarked
 
@@ -28,12 +24,14 @@ _ZERO: Int = np.int64(0)  # a literal 0 would make Numba compile each helper twi
 _PICKED_AHEAD, _LISTED_AHEAD = 3, 40
 _LEVELS = 512  # of the frontier: sixteen to a spread of the scores, from four below their mean
 _CLIMB = 320  # times the root of k, the estimates after which the k-th score is near its last
+_LOCAL_SLACK = 0.25  # of the last depth: how far under the k-th score rows are still scanned
 WALK_K = 10  # a walk always looks for this many rows; the very best alone says too little
 
 
 class Graph(NamedTuple):
     edges: Integers  # (n, 16 to 64); a node points at itself where it has no more neighbours
     entries: Integers  # random nodes to start from
+    signs: Signs  # of the rows as they are, with no weights
 
 
 class Limits(NamedTuple):
@@ -46,24 +44,22 @@ class Limits(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's working memory. A listed node has a place, in the order of their listing."""
 
-    room: Int8
+    sieve: Sieve
     marks: NDArray[np.uint32]  # a bit for each listed node
     places: Integers  # (3, room): each place's node, the next place of its level; the picked nodes
-    bounds: Floats  # of each place
+    scores: Floats  # the likely score of each place
     levels: Integers  # the frontier: the first place of each level, or -1
-    heap: Integers
 
 
 def make_scratch(codes: Codes, graph: Graph, budget: int) -> Scratch:
     """Return working memory for walks of at most this budget."""
     room = budget + len(graph.entries) + graph.edges.shape[1] + LANES
     return Scratch(
-        query_room(codes, 1)[0],
+        new_sieve(codes, graph.signs, room),
         np.empty(len(graph.edges) // 32 + 1, np.uint32),
         np.empty((3, room), np.int32),
         np.empty(room, np.float32),
         np.empty(_LEVELS, np.int32),
-        np.empty(room, np.int64),
     )
 
 
@@ -86,65 +82,50 @@ def _floor(kth: Float, estimator: Estimator, margin: Float, spent: Int) -> Float
 
 
 @inlined
-def _is_hopeless(bounds: Floats, last_floor: Float) -> bool:
+def _is_hopeless(scores: Floats, last_floor: Float) -> bool:
     """Tell, an eighth of the way, whether too many nodes are left for the rest of the budget."""
     above = 0
-    for place in range(len(bounds)):
-        above += bounds[place] >= last_floor
-    return 5 * above > len(bounds)
+    for place in range(len(scores)):
+        above += scores[place] >= last_floor
+    return 5 * above > len(scores)
 
 
 @inlined
-def _list(codes: Codes, scratch: Scratch, node: Int, listed: Int) -> Int:
+def _list(signs: Signs, scratch: Scratch, node: Int, listed: Int) -> Int:
     """Give a node the next place, unless it has one."""
     word, bit = np.uint64(node) >> np.uint64(5), np.uint32(1 << (node & 31))
     if scratch.marks[word] & bit:
         return listed
     scratch.marks[word] |= bit
     scratch.places[0, np.uint64(listed)] = node
-    prefetch(codes.packed, node)
-    prefetch(codes.scales, node)
+    prefetch(signs.lines, node)
     return listed + 1
 
 
 @inlined
-def _list_neighbours(codes: Codes, scratch: Scratch, nodes: Integers, listed: Int) -> Int:
+def _list_neighbours(signs: Signs, scratch: Scratch, nodes: Integers, listed: Int) -> Int:
     bits = _ZERO
     for at in range(0, len(nodes), LANES):
         bits |= unmarked(scratch.marks, nodes, at) << at
     while bits:
         node, bits = np.int64(nodes[np.uint64(lowest_bit(bits))]), bits & (bits - 1)
-        listed = _list(codes, scratch, node, listed)
+        listed = _list(signs, scratch, node, listed)
     return listed
 
 
 @inlined
-def _list_copies(
-    codes: Codes, graph: Graph, scratch: Scratch, node: Int, listed: Int, most: Int
-) -> Int:
-    """List a node's whole chain of exact copies, each of which has only the next as a neighbour."""
-    while listed < most:
-        before, node = listed, np.int64(graph.edges[node, -1])
-        if graph.edges[node, 0] == node:
-            listed = _list(codes, scratch, node, listed)
-        if listed == before:
-            break
-    return listed
-
-
-@inlined
-def _start(codes: Codes, graph: Graph, scratch: Scratch, estimator: Estimator) -> tuple[Int, Float]:
+def _start(graph: Graph, scratch: Scratch, estimator: Estimator) -> tuple[Int, Float]:
     """List the entries. Return their number, and how widely their scores spread."""
     scratch.marks.fill(0)
     scratch.levels.fill(-1)
     listed, squares = _ZERO, 0.0
     for node in graph.entries:
-        listed = _list(codes, scratch, np.int64(node), listed)
-    nodes, rounded = scratch.places[0, :listed], rounded_query(scratch.room)
+        listed = _list(graph.signs, scratch, np.int64(node), listed)
+    nodes, probe = scratch.places[0, :listed], scratch.sieve.probe
     plain = Estimator(0.0, estimator.unit, estimator.shift, 0.0, estimator.deviation)
     for at in range(0, listed, LANES):
-        store(scratch.bounds, at, estimate(codes, nodes, at, rounded, plain))
-    for score in scratch.bounds[:listed]:
+        store(scratch.scores, at, estimate_roughly(graph.signs, nodes, at, probe, plain)[0])
+    for score in scratch.scores[:listed]:
         squares += np.float64(score) * score
     return listed, np.sqrt(squares / listed)
 
@@ -164,7 +145,7 @@ def _pick(scratch: Scratch, top: Int, least: Int, floor: Float) -> tuple[Int, In
             top -= 1
             continue
         scratch.levels[np.uint64(top)] = scratch.places[1, np.uint64(place)]
-        if scratch.bounds[np.uint64(place)] >= floor:
+        if scratch.scores[np.uint64(place)] >= floor:
             return np.int64(scratch.places[0, np.uint64(place)]), top
     return np.int64(-1), top
 
@@ -172,7 +153,6 @@ def _pick(scratch: Scratch, top: Int, least: Int, floor: Float) -> tuple[Int, In
 @inlined
 def _explore(
     table: Table,
-    codes: Codes,
     graph: Graph,
     scope: Mask,
     limits: Limits,
@@ -181,12 +161,12 @@ def _explore(
     scores: Floats,
     rows: Integers,
     scratch: Scratch,
-) -> Int:
-    """Fill the scratch's places and bounds, and return how many; negated, on giving up."""
+) -> tuple[Int, Float]:
+    """Fill the scratch's places. Return how many, negated on giving up, and the last floor."""
     scores.fill(-np.inf)
     rows.fill(-1)
-    listed, spread = _start(codes, graph, scratch, estimator)
-    rounded = rounded_query(scratch.room)
+    listed, spread = _start(graph, scratch, estimator)
+    signs, sieve = graph.signs, scratch.sieve
     # The spread is wide for a query that follows the rows' main directions, as a passage does.
     margin = limits.margin * estimator.deviation / spread
     floor = np.float32(estimator.offset + spread)  # the better entries
@@ -203,24 +183,22 @@ def _explore(
         flowing = node >= 0 and expanded > 4
         if picked - expanded > _PICKED_AHEAD * flowing:
             source = np.int64(picks[np.uint64(expanded)])
-            if len(job.variance):  # copies then differ in score, and a low one must not end a chain
-                listed = _list_copies(codes, graph, scratch, source, listed, limits.budget)
             neighbours = graph.edges[np.uint64(source)]
-            listed, expanded = _list_neighbours(codes, scratch, neighbours, listed), expanded + 1
+            listed, expanded = _list_neighbours(signs, scratch, neighbours, listed), expanded + 1
         elif node < 0 and spent == listed:
-            return spent if scores[-1] > -np.inf else -spent
+            return spent if scores[-1] > -np.inf else -spent, floor
         while listed - spent > (_LISTED_AHEAD + LANES) * flowing:
-            bounds = estimate(codes, nodes[:listed], spent, rounded, estimator)
-            store(scratch.bounds, spent, bounds)
+            likely, bounds = estimate_roughly(signs, nodes[:listed], spent, sieve.probe, estimator)
+            store(scratch.scores, spent, likely)
+            store(sieve.rough, spent, bounds)
             count = min(listed - spent, LANES)
-            bits = not_under(bounds, floor) & ((1 << count) - 1)
+            bits = not_under(likely, floor) & ((1 << count) - 1)
             while bits:
                 place, bits = np.uint64(spent + lowest_bit(bits)), bits & (bits - 1)
-                row, bound = np.int64(nodes[place]), scratch.bounds[place]
-                level = _level(bound, lowest, gain)
+                row, score = np.int64(nodes[place]), scratch.scores[place]
+                level = _level(score, lowest, gain)
                 links[place], top = scratch.levels[np.uint64(level)], max(top, level)
                 scratch.levels[np.uint64(level)] = place
-                score = np.float32(bound - estimator.allowance * codes.scales[np.uint64(row)])
                 if score >= scores[-1] and (len(scope) == 0 or scope[row]):
                     offer_row(table, job.distinct, scores, rows, score, _ZERO, row)
             spent += count
@@ -228,9 +206,9 @@ def _explore(
         floor = _floor(scores[-1], estimator, margin, spent)
         if spent >= review and limits.hasty:
             review, last = len(nodes), _floor(scores[-1], estimator, margin, limits.budget)
-            if _is_hopeless(scratch.bounds[:spent], last):
+            if _is_hopeless(scratch.scores[:spent], last):
                 break
-    return -listed
+    return -listed, floor
 
 
 @fixed_kernel
@@ -247,17 +225,25 @@ def _walk(
     scratch: Scratch,
     spent: Integers,
 ) -> int:
-    gave_up = 0
+    gave_up, sieve = 0, scratch.sieve
     for query in range(len(job.queries)):
-        estimator = start_estimates(codes, job, query, limits.errors, scratch.room)
-        spent[query] = count = _explore(
-            table, codes, graph, scope, limits, estimator, job, scores, rows, scratch
-        )
+        start_estimates(codes, job, query, limits.errors, sieve.room)
+        estimator = start_signs(graph.signs, job.work[0], limits.errors, sieve.probe)
+        count, floor = _explore(table, graph, scope, limits, estimator, job, scores, rows, scratch)
+        spent[query] = count if count > 0 else min(count, -1)
         if count <= 0:
-            gave_up, spent[query] = gave_up + 1, min(count, -1)
-        else:
-            found = Bounded(scratch.places[0, :count], scratch.bounds, scratch.heap)
-            rescore(table, job, query, base, found, scope, scores[-1])
+            gave_up += 1
+            continue
+        # Signs know only the global weights, so with local ones the margin has to make up for that.
+        slack = np.float32(_LOCAL_SLACK * (scores[-1] - floor) if len(job.variance) else 0)
+        # The k-th rough score is a little too high. The rows near it go first, and set a true one.
+        low, high = scores[job.scores.shape[1] - 1], np.float32(np.nan)
+        for _ in range(2):
+            low = max(low, job.scores[query, -1] - slack)
+            if not low >= high:
+                nodes = scratch.places[0, :count]
+                pass_on(table, codes, job, query, base, nodes, scope, (low, high), sieve)
+            low, high = np.float32(-np.inf), low
     return gave_up
 
 

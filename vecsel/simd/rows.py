@@ -25,7 +25,6 @@ from vecsel.simd.building import (
     read_alone,
     short_products,
     shuffle,
-    spread,
     sums_are_short,
     vector_bytes,
     write,
@@ -75,26 +74,23 @@ def _line(builder: Any, width: int, start: Any, offset: Any) -> list[Any]:
     return [read(builder, start, ir.VectorType(I8, width), at) for at in offsets]
 
 
-def _code_products(builder: Any, width: int, codes: Array, rows: list[Any], query: Array) -> Any:
-    """Return a vector for each row, whose lanes add up to its product."""
-    zero, size = constant(I32, width // 4, 0), _half_width(builder, codes)
-    sums = [cgutils.alloca_once(builder, zero.type) for _ in rows]
-    for lanes in sums:
-        builder.store(zero, lanes)
-    with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
-        offsets = offset, builder.add(offset, size)
-        others = [part for at in offsets for part in _line(builder, width, query.start, at)]
-        for lanes, row in zip(sums, rows, strict=True):
-            added, line = builder.load(lanes), partial(_line, builder, width, codes.at(row))
-            pairs = zip(chain(*_halves(builder, codes, offset, line)), others, strict=True)
-            if sums_are_short(codes.item, width):
-                shorts = (short_products(builder, *pair) for pair in pairs)
-                added = add_shorts(builder, added, reduce(builder.add, shorts))
-            else:
-                for pair in pairs:
-                    added = add_products(builder, added, *pair, width=width)
-            builder.store(added, lanes)
-    return list(map(builder.load, sums))
+def _sixteen_sums(builder: Any, width: int, rows: Array, at: Any, size: Any, adder: Any) -> Any:
+    """Return a sum for each of sixteen rows, over its lines in `size` bytes.
+
+    `adder(offset)` gives a function that adds the line there of a row to 32-bit lanes.
+    """
+    zero, vectors = constant(I32, width // 4, 0), []
+    for first in range(0, LANES, _TOGETHER):
+        sums = [cgutils.alloca_once(builder, zero.type) for _ in range(_TOGETHER)]
+        for lanes in sums:
+            builder.store(zero, lanes)
+        some = [_listed(builder, rows, at, first + lane) for lane in range(_TOGETHER)]
+        with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
+            add = adder(offset)
+            for lanes, row in zip(sums, some, strict=True):
+                builder.store(add(builder.load(lanes), row), lanes)
+        vectors += map(builder.load, sums)
+    return builder.sitofp(_add_up(builder, vectors), FLOATS)
 
 
 def _columns(builder: Any, starts: list[Any], offset: Any) -> list[Any]:
@@ -144,11 +140,27 @@ def dot_codes(typing: Any, codes: Any, rows: Any, at: Any, query: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         packed, listed, first, values = _arrays(context, builder, signature, arguments)
-        sums = []
-        for start in range(0, LANES, _TOGETHER):
-            some = [_listed(builder, listed, first, start + lane) for lane in range(_TOGETHER)]
-            sums += _code_products(builder, vector_bytes(context), packed, some, values)
-        return builder.sitofp(_add_up(builder, sums), FLOATS)
+        width, size = vector_bytes(context), _half_width(builder, packed)
+
+        def adder(offset: Any) -> Any:
+            offsets = offset, builder.add(offset, size)
+            others = [part for at in offsets for part in _line(builder, width, values.start, at)]
+
+            def add(total: Any, row: Any) -> Any:
+                halves = _halves(
+                    builder, packed, offset, partial(_line, builder, width, packed.at(row))
+                )
+                pairs = zip(chain(*halves), others, strict=True)
+                if sums_are_short(packed.item, width):
+                    shorts = (short_products(builder, *pair) for pair in pairs)
+                    return add_shorts(builder, total, reduce(builder.add, shorts))
+                for pair in pairs:
+                    total = add_products(builder, total, *pair, width=width)
+                return total
+
+            return add
+
+        return _sixteen_sums(builder, width, listed, first, size, adder)
 
     return lanes_type(codes, rows, at, query) if rows.dtype == types.int32 else None, generate
 
@@ -246,25 +258,33 @@ def prefetch(typing: Any, array: Any, row: Any) -> Any:
 
 
 @intrinsic
-def count_mismatches(typing: Any, words: Any, group: Any, planes: Any) -> Any:
-    """Count, for each column of `words[group]` (w, 16), the bits that differ from `planes` (w, 3).
+def count_mismatches(typing: Any, lines: Any, rows: Any, at: Any, planes: Any) -> Any:
+    """Count, for the same sixteen rows of `lines`, the bits that differ from three `planes`.
 
-    The three planes count once, twice and four times.
+    These count once, twice and four times. A fourth plane has 1 in each byte that counts at all.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits, number, wanted = _arrays(context, builder, signature, arguments)
-        zero = constant(I64, LANES, 0)
-        totals = [cgutils.alloca_once_value(builder, zero) for _ in range(3)]
-        with cgutils.for_range(builder, bits.shape[1]) as word:
-            own = read(builder, bits.at(number, word.index), zero.type)
-            for plane, total in enumerate(totals):
-                each = spread(builder, read(builder, wanted.at(word.index, I64(plane)), I64), LANES)
-                ones = call(builder, "llvm.ctpop.v16i64", zero.type, builder.xor(own, each))
-                builder.store(builder.add(builder.load(total), ones), total)
-        result = zero
-        for total in reversed(totals):
-            result = builder.add(builder.add(result, result), builder.load(total))
-        return builder.sitofp(builder.trunc(result, WORDS), FLOATS)
+        bits, listed, first, wanted = _arrays(context, builder, signature, arguments)
+        width = vector_bytes(context)
 
-    return lanes_type(words, group, planes), generate
+        def adder(offset: Any) -> Any:
+            parts = [_line(builder, width, wanted.at(I64(plane)), offset) for plane in range(4)]
+
+            def add(total: Any, row: Any) -> Any:
+                line = _line(builder, width, bits.at(row), offset)
+                for own, *others, counted in zip(line, *parts, strict=True):
+                    sums = constant(I8, width, 0)
+                    for other in reversed(others):
+                        ones = call(
+                            builder, f"llvm.ctpop.v{width}i8", own.type, builder.xor(own, other)
+                        )
+                        sums = builder.add(builder.add(sums, sums), ones)
+                    total = add_products(builder, total, sums, counted, width=width)
+                return total
+
+            return add
+
+        return _sixteen_sums(builder, width, listed, first, bits.strides[0], adder)
+
+    return lanes_type(lines, rows, at, planes) if rows.dtype == types.int32 else None, generate

@@ -15,10 +15,10 @@ from vecsel.store import disk
 from vecsel.store.arrays import ArrayFile, ArrayWriter, aligned_bytes
 from vecsel.store.segment import Segment
 
-Cache = Literal["graph", "signs", "terms"]
+Cache = Literal["graph", "terms"]
 
 INLINE_BYTES = 1 << 18  # a smaller segment lives in the catalogue, so that its commit is one sync
-_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph|signs|terms)")
+_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(segment|graph|terms)")
 
 
 def refuse_links(folder: Path) -> None:

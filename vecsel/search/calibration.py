@@ -14,7 +14,7 @@ from vecsel.search.tiled import scan_batch
 from vecsel.search.walk import WALK_K, Graph, Limits, make_scratch, walk
 from vecsel.threads import in_chunks
 
-ROWS_PER_ESTIMATE = 6  # rows that a scan covers in the time that a walk takes for one estimate
+ROWS_PER_ESTIMATE = 5  # rows that a scan covers in the time that a walk takes for one estimate
 MARGINS = 0.002 * 1.25 ** np.arange(44)
 _PROBES = 512
 _FEWEST_PROBES = 100

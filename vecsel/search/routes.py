@@ -38,7 +38,7 @@ GRAPH_ROWS = 60_000  # from here, a segment gets a graph
 GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _MOST_NARROWING = 2.5  # of the margin, as measured for k = 100
-_TILE_GAIN = 1.6  # how much quicker a scan is for a batch
+_TILE_GAIN = 1.5  # how much quicker a scan is for a batch
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
 _SAME = 0.999  # from here, what was measured with other weights does not matter
 

@@ -1,6 +1,7 @@
 """Where the classifier's word vectors come from."""
 
 import gzip
+import sys
 
 import numpy as np
 import pytest
@@ -140,3 +141,16 @@ def test_a_bad_file_is_named(content, tmp_path):
 )
 def test_the_default_follows_the_language_and_the_amount_of_text(texts, expected):
     assert sources._choose(texts, "cpu") == expected
+
+
+def test_without_gensim_the_default_still_works_and_what_needs_it_says_so(
+    monkeypatch, caplog, tmp_path
+):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    assert sources._choose([TURKISH * 100] * 150, "cpu") == MULTILINGUAL_MODEL
+    assert "install-gensim" in caplog.text
+    caplog.clear()
+    (file := tmp_path / "glove.txt").write_text("a 1 2\n")
+    for choice in ("cbow", "skipgram", file):
+        with pytest.raises(vecsel.ModelError, match="install-gensim"):
+            word_vectors(choice, ["a"], 0, "cpu")

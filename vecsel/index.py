@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,8 +45,6 @@ from vecsel.to_faiss import flat_index
 
 if TYPE_CHECKING:
     from vecsel.classify.encoder import NetVLADEncoder
-
-_Result = TypeVar("_Result")
 
 
 class Index(Searchable):
@@ -145,10 +143,10 @@ class Index(Searchable):
             view = self._last_view = LocalView(searcher)
         return view
 
-    def _write(self, change: Callable[[Draft], _Result]) -> _Result:
+    def _write[T](self, change: Callable[[Draft], T]) -> T:
         """Commit a change, then merge and build whatever that has made due."""
 
-        def work() -> _Result:
+        def work() -> T:
             with self._store.committing() as draft:
                 result = change(draft)
             upkeep.maintain(self._store, self._current)

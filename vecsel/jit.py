@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -15,8 +15,6 @@ from numba.core.caching import FunctionCache
 
 from vecsel.cache import cache_folder
 from vecsel.progress import show_time
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @functools.cache
@@ -73,7 +71,7 @@ def _compile(function: Any, **options: Any) -> Any:
     return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first call, cache on disk, and run without the interpreter lock."""
     compiled, users_folder = _compile(function), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _kernel_folder(Path(function.__code__.co_filename).parent)
@@ -82,7 +80,7 @@ def kernel(function: _Function) -> _Function:
             compiled._cache = _QuickCache(function)
     finally:
         numba.config.CACHE_DIR = users_folder
-    return cast(_Function, compiled)
+    return cast(F, compiled)
 
 
 class FixedKernel:
@@ -108,27 +106,27 @@ class FixedKernel:
 FIXED_KERNELS: list[FixedKernel] = []
 
 
-def fixed_kernel(function: _Function) -> _Function:
+def fixed_kernel[F: Callable[..., Any]](function: F) -> F:
     FIXED_KERNELS.append(fixed := FixedKernel(function))
-    return cast(_Function, fixed.call)
+    return cast(F, fixed.call)
 
 
-def fixed_kernels(function: _Function) -> tuple[_Function, _Function]:
+def fixed_kernels[F: Callable[..., Any]](function: F) -> tuple[F, F]:
     """Return two, for a function that takes two sets of types."""
     return fixed_kernel(function), fixed_kernel(function)
 
 
-def inlined(function: _Function, **options: Any) -> _Function:
+def inlined[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a part of a kernel, which Python never calls."""
     options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, _compile(function, **options))
+    return cast(F, _compile(function, **options))
 
 
-def viewing(function: _Function) -> _Function:
+def viewing[F: Callable[..., Any]](function: F) -> F:
     """The same for a part that returns a view, which Numba allows only if it pastes the part in."""
     return inlined(function, inline="always")
 
 
-def in_any_order(function: _Function) -> _Function:
+def in_any_order[F: Callable[..., Any]](function: F) -> F:
     """The same for a part whose sums and maxima of finite numbers may be vectorised."""
     return inlined(function, fastmath={"reassoc", "nnan", "nsz"})

@@ -4,9 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-_Result = TypeVar("_Result")
 WORKER = "vecsel worker"
 _DELAY = 2.0  # seconds
 
@@ -55,9 +54,9 @@ def show_time(label: str, outcome: Future[Any], earlier: float = 0.0) -> float:
     return time.time() - bar.started
 
 
-def run_with_clock(label: str, work: Callable[[], _Result]) -> _Result:
+def run_with_clock[T](label: str, work: Callable[[], T]) -> T:
     """Run work that reports no progress on a new thread, and show the time that it takes."""
-    outcome: Future[_Result] = Future()
+    outcome: Future[T] = Future()
 
     def run() -> None:
         try:

@@ -1,5 +1,7 @@
 """Where word vectors come from: a pretrained model, the training texts, or a file."""
 
+import importlib.util
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from vecsel.classify.words import TableWords, TokenWords, WordVectors, fold
-from vecsel.errors import InputError, InputTypeError, NotFoundError
+from vecsel.errors import InputError, InputTypeError, ModelError, NotFoundError
 from vecsel.progress import Progress, run_with_clock
 from vecsel.store.database import storage_errors
 from vecsel.text.names import DEFAULT_MODEL, MULTILINGUAL_MODEL, model_name
@@ -20,6 +22,11 @@ _ENOUGH_CHARACTERS = 1_000_000  # for vectors trained on the texts alone
 _SEEN_WORDS = 15_000_000  # word2vec passes over the texts until it has seen about this many
 _COMMON_WORDS = 100_000  # of a file, kept besides those of the training texts
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".bz2")
+_NO_GENSIM = "gensim is not installed; scripts/install-gensim in a clone of vecsel builds it"
+
+
+def _has_gensim() -> bool:
+    return importlib.util.find_spec("gensim") is not None
 
 
 def _words(text: str) -> list[str]:
@@ -27,6 +34,8 @@ def _words(text: str) -> list[str]:
 
 
 def _word2vec(kind: str, texts: Sequence[str], seed: int) -> TableWords:
+    if not _has_gensim():
+        raise ModelError(f"cannot train {kind} word vectors: {_NO_GENSIM}")
     from gensim.models.callbacks import CallbackAny2Vec
     from gensim.models.word2vec import LineSentence, Word2Vec
 
@@ -57,11 +66,13 @@ def _word2vec(kind: str, texts: Sequence[str], seed: int) -> TableWords:
 
 
 def _read_file(path: Path, texts: Sequence[str]) -> TableWords:
+    if not path.is_file():
+        raise NotFoundError(f"there is no file of word vectors at {path}")
+    if not _has_gensim():
+        raise ModelError(f"cannot read the word vectors in {path}: {_NO_GENSIM}")
     from gensim import utils
     from gensim.models import KeyedVectors
 
-    if not path.is_file():
-        raise NotFoundError(f"there is no file of word vectors at {path}")
     try:
         with utils.open(str(path), "rb") as file:
             header = file.readline(100).split()
@@ -98,7 +109,15 @@ def _choose(texts: Sequence[str], device: str) -> str:
         telling
     ):
         return DEFAULT_MODEL
-    return "cbow" if sum(map(len, texts)) >= _ENOUGH_CHARACTERS else MULTILINGUAL_MODEL
+    if sum(map(len, texts)) >= _ENOUGH_CHARACTERS:
+        if _has_gensim():
+            return "cbow"
+        logging.getLogger("vecsel").warning(
+            "using %s, though word vectors trained on these texts may do better: %s",
+            MULTILINGUAL_MODEL,
+            _NO_GENSIM,
+        )
+    return MULTILINGUAL_MODEL
 
 
 def word_vectors(choice: object, texts: Sequence[str], seed: int, device: str) -> WordVectors:

@@ -6,7 +6,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
@@ -21,7 +21,6 @@ from vecsel.sources.source import Columns, Source
 from vecsel.store.snapshot import Settings
 from vecsel.store.tables import parse_settings
 
-_T = TypeVar("_T")
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 EXPORT_KEY = b"vecsel"  # in the schema of an exported file: the settings of its index
 ROWS_KEY = b"vecsel rows"  # in that of rows dealt out for a shard, whose metadata is JSON too
@@ -234,7 +233,9 @@ class Reader:
         what = f"the metadata of a row of {self.source.name}"
         return [to_record(record, what) for record in records]
 
-    def _batches(self, names: list[str | None], read: Callable[[Columns, int], _T]) -> Iterator[_T]:
+    def _batches[T](
+        self, names: list[str | None], read: Callable[[Columns, int], T]
+    ) -> Iterator[T]:
         first = self.source.first_row
         for batch in self.source.batches(list(dict.fromkeys(filter(None, names)))):
             try:

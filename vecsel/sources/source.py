@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,7 +11,6 @@ from vecsel.errors import InputError, InputTypeError
 from vecsel.store.batch import BATCH_BYTES, BATCH_ROWS
 
 SOURCE_ROWS = BATCH_ROWS // 2
-_Row = TypeVar("_Row")
 
 
 def folded(name: str) -> str:
@@ -116,7 +115,7 @@ class Source:
         return alike[0]
 
 
-def in_batches(sized_rows: Iterable[tuple[_Row, int]]) -> Iterator[list[_Row]]:
+def in_batches[T](sized_rows: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Group rows, each given with its size."""
     stream = iter(sized_rows)
     while True:

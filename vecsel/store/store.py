@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from vecsel.errors import InputError, ReadOnlyError
 from vecsel.store import disk
@@ -18,8 +17,6 @@ from vecsel.store.journal import JOURNAL
 from vecsel.store.lock import writer_lock
 from vecsel.store.segment import damage_error
 from vecsel.store.snapshot import Settings, Snapshot
-
-_Result = TypeVar("_Result")
 
 
 class Store:
@@ -69,7 +66,7 @@ class Store:
             self._catalogue.check_identity()
             return writer_lock(self._catalogue.database.folder)
 
-    def write(self, work: Callable[[], _Result]) -> _Result:
+    def write[T](self, work: Callable[[], T]) -> T:
         """Wait for other writers, and keep them out while `work` runs.
 
         This is no generator for a `with`, since Ctrl-C can leave one suspended, holding its locks.

@@ -312,7 +312,8 @@ def test_kernels_are_right_without_avx512(target):
         import pytest
         from conftest import Route
         from oracle import Oracle, as_documents, embeddings
-        import test_tiles, vecsel
+        import test_mismatches, test_tiles, vecsel
+        test_mismatches.test_counts_are_exact_up_to_the_longest_row()
         for kind in range(len(test_tiles.KINDS)):
             test_tiles.test_products_are_exact_up_to_the_largest_values(kind)
         for name in ("exact", "scan", "signs", "graph"):

@@ -16,7 +16,8 @@ from vecsel.search.codes import Codes, weighted_rows
 from vecsel.search.estimates import Estimator
 from vecsel.search.exact import Table
 from vecsel.simd.lanes import LANES, ROUNDER, Lanes, load, magnitude, not_under, splat, store, total
-from vecsel.simd.rows import LINE, count_mismatches, gather
+from vecsel.simd.mismatches import count_mismatches, tabulate
+from vecsel.simd.rows import LINE, gather
 from vecsel.store.arrays import aligned_floats
 
 _STEP = 0.586  # between a query's eight levels, in standard deviations
@@ -37,6 +38,7 @@ class Probe(NamedTuple):
 
     turned: Floats  # (D,)
     planes: NDArray[np.uint16]  # (4, D / 16): three bits a dimension, and the bytes that count
+    tables: NDArray[np.uint8]  # (D / 8, 32): the planes in another form, for some processors
 
 
 def turned_size(dimension: int) -> int:
@@ -46,7 +48,8 @@ def turned_size(dimension: int) -> int:
 
 def new_probe(signs: Signs) -> Probe:
     size = signs.flips.shape[1]
-    return Probe(np.empty(size, np.float32), np.empty((4, size // LANES), np.uint16))
+    planes, tables = np.empty((4, size // LANES), np.uint16), np.empty((size // 8, 32), np.uint8)
+    return Probe(np.empty(size, np.float32), planes, tables)
 
 
 @inlined
@@ -118,7 +121,7 @@ def _fold(signs: Signs, values: Floats, turned: Floats) -> tuple[Float, Float]:
 @inlined
 def start_signs(signs: Signs, values: Floats, errors: Float, probe: Probe) -> Estimator:
     """Round a weighted query to eight levels a dimension, and keep their bits in `probe`."""
-    turned, planes = probe
+    turned, planes, tables = probe
     length, offset = _fold(signs, values, turned)
     _rotate(turned, len(values), signs.flips)
     count, per_step = len(turned) - _GAIN_BITS, np.sqrt(len(turned)) / _STEP
@@ -133,6 +136,7 @@ def start_signs(signs: Signs, values: Floats, errors: Float, probe: Probe) -> Es
                 planes[plane, word] ^= reached * (least % (1 << plane) == 0)
         planes[3, word], odd = 0x0101, 2 * level - 7
         own, product, squares = own + value * value, product + odd * value, squares + odd * odd
+    tabulate(planes, tables)
     gain, share = total(own) / max(total(product), 1e-30), count / len(turned)
     lost = max(gain * gain * total(squares) - total(own), 0)
     error = np.sqrt(share * (1 - 2 * share / np.pi) + lost)
@@ -146,6 +150,6 @@ def estimate_roughly(
 ) -> tuple[Lanes, Lanes]:
     """Return the likely scores of sixteen rows, from `at` on, and the most that they may score."""
     gains = gather(signs.lines[:, -1], rows, at)
-    counts = count_mismatches(signs.lines, rows, at, probe.planes)
+    counts = count_mismatches(signs.lines, rows, at, probe.planes, probe.tables)
     scores = estimator.offset + gains * (estimator.unit * counts + estimator.shift)
     return scores, scores + gains * estimator.allowance

@@ -1,4 +1,4 @@
-"""Products of a query with stored rows: their floats, their codes and their signs."""
+"""Products of a query with stored rows: their floats and their codes."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -35,7 +35,7 @@ LINE = 64  # bytes in a cache line; one line of codes holds 128 dimensions
 _TOGETHER = 4  # rows that share each read of the query
 
 
-def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+def operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     return [
         Array(context, builder, kind, value)
         if isinstance(kind, types.Array)
@@ -44,7 +44,7 @@ def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
     ]
 
 
-def _listed(builder: Any, rows: Array, at: Any, lane: int) -> Any:
+def listed_row(builder: Any, rows: Array, at: Any, lane: int) -> Any:
     """Return `rows[at + lane]`, or the last row where that is past the end."""
     place, last = builder.add(at, I64(lane)), builder.sub(rows.shape[0], I64(1))
     address = rows.at(call(builder, "llvm.smin.i64", I64, place, last))
@@ -69,12 +69,12 @@ def _halves(
     return [builder.and_(own, mask) for own in first], [builder.lshr(own, shift) for own in first]
 
 
-def _line(builder: Any, width: int, start: Any, offset: Any) -> list[Any]:
+def read_line(builder: Any, width: int, start: Any, offset: Any) -> list[Any]:
     offsets = (builder.add(offset, I64(at)) for at in range(0, LINE, width))
     return [read(builder, start, ir.VectorType(I8, width), at) for at in offsets]
 
 
-def _sixteen_sums(builder: Any, width: int, rows: Array, at: Any, size: Any, adder: Any) -> Any:
+def sixteen_sums(builder: Any, width: int, rows: Array, at: Any, size: Any, adder: Any) -> Any:
     """Return a sum for each of sixteen rows, over its lines in `size` bytes.
 
     `adder(offset)` gives a function that adds the line there of a row to 32-bit lanes.
@@ -84,7 +84,7 @@ def _sixteen_sums(builder: Any, width: int, rows: Array, at: Any, size: Any, add
         sums = [cgutils.alloca_once(builder, zero.type) for _ in range(_TOGETHER)]
         for lanes in sums:
             builder.store(zero, lanes)
-        some = [_listed(builder, rows, at, first + lane) for lane in range(_TOGETHER)]
+        some = [listed_row(builder, rows, at, first + lane) for lane in range(_TOGETHER)]
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
             add = adder(offset)
             for lanes, row in zip(sums, some, strict=True):
@@ -139,16 +139,18 @@ def dot_codes(typing: Any, codes: Any, rows: Any, at: Any, query: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        packed, listed, first, values = _arrays(context, builder, signature, arguments)
+        packed, listed, first, values = operands(context, builder, signature, arguments)
         width, size = vector_bytes(context), _half_width(builder, packed)
 
         def adder(offset: Any) -> Any:
             offsets = offset, builder.add(offset, size)
-            others = [part for at in offsets for part in _line(builder, width, values.start, at)]
+            others = [
+                part for at in offsets for part in read_line(builder, width, values.start, at)
+            ]
 
             def add(total: Any, row: Any) -> Any:
                 halves = _halves(
-                    builder, packed, offset, partial(_line, builder, width, packed.at(row))
+                    builder, packed, offset, partial(read_line, builder, width, packed.at(row))
                 )
                 pairs = zip(chain(*halves), others, strict=True)
                 if sums_are_short(packed.item, width):
@@ -160,7 +162,7 @@ def dot_codes(typing: Any, codes: Any, rows: Any, at: Any, query: Any) -> Any:
 
             return add
 
-        return _sixteen_sums(builder, width, listed, first, size, adder)
+        return sixteen_sums(builder, width, listed, first, size, adder)
 
     return lanes_type(codes, rows, at, query) if rows.dtype == types.int32 else None, generate
 
@@ -170,8 +172,8 @@ def unpack_codes(typing: Any, codes: Any, rows: Any, at: Any, out: Any) -> Any:
     """Write the same sixteen rows' codes as the lanes of `out` (w / 2, lanes), four to a word."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        packed, listed, first, words = _arrays(context, builder, signature, arguments)
-        starts = [packed.at(_listed(builder, listed, first, lane)) for lane in range(LANES)]
+        packed, listed, first, words = operands(context, builder, signature, arguments)
+        starts = [packed.at(listed_row(builder, listed, first, lane)) for lane in range(LANES)]
         size = _half_width(builder, packed)
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
             halves = _halves(builder, packed, offset, partial(_columns, builder, starts))
@@ -188,10 +190,10 @@ def gather(typing: Any, values: Any, rows: Any, at: Any) -> Any:
     """Return the float32 `values` of sixteen int32 `rows`, from `at` on. The last row repeats."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, listed, first = _arrays(context, builder, signature, arguments)
+        array, listed, first = operands(context, builder, signature, arguments)
         lanes = constant(I32, LANES, 0)
         for lane in range(LANES):
-            value = read_alone(builder, array.at(_listed(builder, listed, first, lane)), I32)
+            value = read_alone(builder, array.at(listed_row(builder, listed, first, lane)), I32)
             lanes = builder.insert_element(lanes, value, I32(lane))
         return builder.bitcast(lanes, FLOATS)
 
@@ -203,7 +205,7 @@ def unmarked(typing: Any, marks: Any, rows: Any, at: Any) -> Any:
     """Return a bit for each of sixteen int32 `rows` from `at` on, set if its uint32 mark is not."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words, listed, first = _arrays(context, builder, signature, arguments)
+        words, listed, first = operands(context, builder, signature, arguments)
         bits = I32(0)
         for lane in range(LANES):
             row = read_alone(builder, listed.at(builder.add(first, I64(lane))), I32)
@@ -223,7 +225,7 @@ def dot_floats(typing: Any, vectors: Any, row: Any, query: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, number, values = _arrays(context, builder, signature, arguments)
+        table, number, values = operands(context, builder, signature, arguments)
         addresses, size = (table.at(number), values.start), table.strides[0]
         done, result = I64(0), F32(0)
         for lanes in (64, 8, 1):
@@ -249,42 +251,9 @@ def prefetch(typing: Any, array: Any, row: Any) -> Any:
     """Start loading `array[row]` into the processor's cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values, number = _arrays(context, builder, signature, arguments)
+        values, number = operands(context, builder, signature, arguments)
         size = values.strides[0] if array.ndim == 2 else I64(1)
         with cgutils.for_range_slice(builder, I64(0), size, I64(LINE)) as (offset, _):
             fetch(builder, builder.gep(values.at(number), [offset]))
 
     return types.void(array, row), generate
-
-
-@intrinsic
-def count_mismatches(typing: Any, lines: Any, rows: Any, at: Any, planes: Any) -> Any:
-    """Count, for the same sixteen rows of `lines`, the bits that differ from three `planes`.
-
-    These count once, twice and four times. A fourth plane has 1 in each byte that counts at all.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits, listed, first, wanted = _arrays(context, builder, signature, arguments)
-        width = vector_bytes(context)
-
-        def adder(offset: Any) -> Any:
-            parts = [_line(builder, width, wanted.at(I64(plane)), offset) for plane in range(4)]
-
-            def add(total: Any, row: Any) -> Any:
-                line = _line(builder, width, bits.at(row), offset)
-                for own, *others, counted in zip(line, *parts, strict=True):
-                    sums = constant(I8, width, 0)
-                    for other in reversed(others):
-                        ones = call(
-                            builder, f"llvm.ctpop.v{width}i8", own.type, builder.xor(own, other)
-                        )
-                        sums = builder.add(builder.add(sums, sums), ones)
-                    total = add_products(builder, total, sums, counted, width=width)
-                return total
-
-            return add
-
-        return _sixteen_sums(builder, width, listed, first, bits.strides[0], adder)
-
-    return lanes_type(lines, rows, at, planes) if rows.dtype == types.int32 else None, generate

@@ -77,7 +77,7 @@ class Prototypes:
             scores += self.lexical_gain * evidence
             blank &= ~matched
         # With no evidence, the chances are the classes' shares, and no class fits.
-        floor = min(-1, self.held_out.min(initial=0))
+        floor = self.held_out.min(initial=-1)
         scores[blank] = floor + np.log(self.sizes / self.sizes.sum()) / self.sharpness
         return scores
 

@@ -87,7 +87,7 @@ def make_codes(table: Table, weights: Floats, variance: Doubles, *, fine: bool =
     weighed = functools.partial(weighted_rows, table, weights, variance)
     sample = Moments.of(weighed(np.arange(0, count, -(-count // _SAMPLE))))
     steps = np.array(np.sqrt(sample.variance), np.float32)
-    steps = steps.clip(min=max(1e-3 * steps.max(), 1e-18))
+    steps = steps.clip(min=max(1e-3 * float(steps.max()), 1e-18))
     kind, size, middle = (np.int8, 2, 63) if fine else (np.uint8, 1, 7)
     packed = aligned_bytes(count * size * code_width(dimension)).view(kind).reshape(count, -1)
     zeros = np.random.default_rng(0).uniform(middle, middle + 0.999, len(steps)).astype(np.float32)

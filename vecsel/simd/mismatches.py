@@ -4,6 +4,7 @@ AVX2 cannot count bits in a vector, but can look up sixteen half bytes at once i
 sixteen rows are transposed, and each half byte of theirs gets its count for all planes in one step.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -35,7 +36,7 @@ _BYTES, _SHORTS = ir.VectorType(I8, _WIDTH), ir.VectorType(I16, _WIDTH // 2)
 _PER_BYTE = 4  # columns whose counts, of up to 56, are added up in a byte
 
 
-def _differences(builder: Any, own: Any, planes: list[Any]) -> Any:
+def _differences(builder: Any, own: Any, planes: Sequence[Any]) -> Any:
     """Return each byte's count, in which the planes weigh 1, 2 and 4."""
     sums = constant(I8, own.type.count, 0)
     for plane in reversed(planes):
@@ -151,10 +152,10 @@ def count_mismatches(typing: Any, lines: Any, rows: Any, at: Any, planes: Any, t
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        *listed, wanted, looked_up = operands(context, builder, signature, arguments)
+        bits, listed, first, wanted, filled = operands(context, builder, signature, arguments)
         if (width := vector_bytes(context)) == _WIDTH:
-            return _look_up(builder, *listed, looked_up)
-        return _count(builder, width, *listed, wanted)
+            return _look_up(builder, bits, listed, first, filled)
+        return _count(builder, width, bits, listed, first, wanted)
 
     fits = rows.dtype == types.int32
     return lanes_type(lines, rows, at, planes, tables) if fits else None, generate

@@ -79,7 +79,8 @@ def sixteen_sums(builder: Any, width: int, rows: Array, at: Any, size: Any, adde
 
     `adder(offset)` gives a function that adds the line there of a row to 32-bit lanes.
     """
-    zero, vectors = constant(I32, width // 4, 0), []
+    zero = constant(I32, width // 4, 0)
+    vectors: list[Any] = []
     for first in range(0, LANES, _TOGETHER):
         sums = [cgutils.alloca_once(builder, zero.type) for _ in range(_TOGETHER)]
         for lanes in sums:

@@ -1,5 +1,6 @@
 """Real models, against sentence-transformers in float32."""
 
+import logging
 import multiprocessing
 import os
 import shutil
@@ -19,6 +20,7 @@ from transformers import AutoTokenizer, MPNetConfig, MPNetModel
 import vecsel
 from vecsel import Document
 from vecsel.cache import cache_folder
+from vecsel.text import tracing
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.export import load_model
 from vecsel.text.quantized import QuantizedModel, fastest_bits
@@ -151,6 +153,15 @@ def test_a_damaged_export_is_made_again(folder, tmp_path):
     vecsel.Index(model=folder).add("text")
     (weights,) = tmp_path.glob("cache/models/*/model.bin")
     weights.write_bytes(bytes(weights.stat().st_size))
+    assert_matches(vecsel.Index(model=folder), model, normalize=False)
+
+
+def test_a_failed_export_runs_in_torch_and_leaves_the_programs_logging_alone(folder, monkeypatch):
+    monkeypatch.setattr(tracing.Unpadded, "program", lambda *arguments: torch.nn.Identity())
+    model, root = assemble(folder), logging.getLogger()
+    before = root.level, root.filters.copy()
+    assert not isinstance(load_model(str(folder), "cpu"), CompiledModel)
+    assert (root.level, root.filters) == before
     assert_matches(vecsel.Index(model=folder), model, normalize=False)
 
 

@@ -54,7 +54,9 @@ class Database:
 
     def _connect(self, options: str) -> sqlite3.Connection:
         uri = f"{(self.folder / CATALOGUE).as_uri()}?{options}"
-        return sqlite3.connect(uri, 60, uri=True, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            uri, timeout=60, uri=True, isolation_level=None, check_same_thread=False
+        )
 
     def _connect_frozen(self) -> sqlite3.Connection:
         if not (self.folder / f"{CATALOGUE}-wal").exists():

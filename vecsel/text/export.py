@@ -33,7 +33,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 5
+_EXPORT_VERSION = 6
 _log = logging.getLogger("vecsel")
 
 
@@ -79,13 +79,14 @@ def _convert(kind: _Kind, model: Any, folder: Path, *, packed: bool) -> None:
     from vecsel.text.tracing import Packed, Unpadded  # imports torch
 
     openvino = import_openvino()
+    from openvino.tools.ovc.logger import get_logger_state, restore_logger_state
+
     traced = (Packed if packed else Unpadded)(model, kind.inputs, kind.output).eval()
-    example = traced.example(FINGERPRINT_PAIR[0])
     # They tell what a trace may get wrong, which the probes check.
-    with quietly(), warnings.catch_warnings(action="ignore"):
-        converted = openvino.convert_model(
-            traced, example_input=example, input=[([-1, -1], openvino.Type.i64)] * len(example)
-        )
+    with quietly(), warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as after:
+        # A conversion that fails would leave the program's root logger silenced.
+        after.callback(restore_logger_state, get_logger_state())
+        converted = openvino.convert_model(traced.program(FINGERPRINT_PAIR[0]))
     openvino.save_model(converted, str(folder / "model.xml"), compress_to_fp16=False)
 
 

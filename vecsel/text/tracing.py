@@ -18,6 +18,12 @@ class Unpadded(nn.Module):
         tokens = self.model.tokenizer([text] * 2, return_token_type_ids=True)
         return tuple(torch.tensor(tokens[name]) for name in self._inputs)
 
+    def program(self, text: str) -> Any:
+        """Trace it on a text, leaving the number and the length of the texts open."""
+        example, free = self.example(text), torch.export.Dim.AUTO
+        shapes = tuple((free if len(tensor) > 1 else None, free) for tensor in example)
+        return torch.export.export(self, example, dynamic_shapes=(shapes,))
+
     def _run(self, tensors: Sequence[Tensor], **features: Tensor) -> Tensor:
         features |= dict(zip(self._inputs, tensors, strict=True))
         return self.model(features | {"modality": "text"})[self._output]

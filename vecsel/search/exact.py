@@ -137,7 +137,7 @@ def rescore(
             bits = not_under(load(bounds, at), low)
             while bits:
                 place, bits = np.uint64(at + lowest_bit(bits)), bits & (bits - 1)
-                if place < len(rows) and not bounds[place] >= high:
+                if np.int64(place) < len(rows) and not bounds[place] >= high:
                     row = np.int64(rows[place])
                     if len(scope) == 0 or scope[row]:
                         prefetch(table.vectors[row], 0)

@@ -50,7 +50,7 @@ def pass_on(
         bits = not_under(load(sieve.rough, at), band[0])
         while bits:
             place, bits = np.uint64(at + lowest_bit(bits)), bits & (bits - 1)
-            if place < len(rows) and not sieve.rough[place] >= band[1]:
+            if np.int64(place) < len(rows) and not sieve.rough[place] >= band[1]:
                 passed[np.uint64(count)] = rows[place]
                 count += len(scope) == 0 or scope[np.uint64(rows[place])]
     block = Bounded(passed[:count], bounds, heap)

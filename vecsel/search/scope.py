@@ -45,9 +45,13 @@ class Scopes:
         self._recent = dict([*list(self._recent.items())[1 - _KEPT :], (where, (part, scope))])
         return scope
 
+    @functools.cached_property
+    def _all_rows(self) -> Integers:
+        return np.arange(self._segment.rows, dtype=np.int32)
+
     def within(self, start: int, stop: int, where: Filter | None) -> Integers:
         """Return those of a live document's rows that match."""
-        rows = np.arange(start, stop, dtype=np.int32)
+        rows = self._all_rows[start:stop]
         if where is None:
             return rows
         return rows[where.records(self._columns)[self._segment.record_of[start:stop]]]

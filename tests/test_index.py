@@ -146,6 +146,19 @@ def test_a_generator_may_reuse_its_array(index):
     assert [index.get(number).vectors[0, 0] for number in range(3)] == [0, 1, 2]
 
 
+@pytest.mark.parametrize("metadata", [{}, {"n": 1}, {"n": [1]}, {"n": {"m": 1}}, {"n": "{["}])
+def test_the_hits_of_one_document_share_no_metadata(index, metadata):
+    index.add(Document('a"', passages=["x", "y", "z"], vectors=EYE[:3], metadata=metadata))
+    hits = index.search(EYE[:3].T @ [1, 3, 2])
+    assert [(hit.document_id, hit.passage, hit.text, hit.metadata) for hit in hits] == [
+        ('a"', passage, "xyz"[passage], metadata) for passage in (1, 2, 0)
+    ]
+    for value in [*hits[0].metadata.values(), hits[0].metadata]:
+        if isinstance(value, list | dict):
+            value.clear()
+    assert hits[1].metadata == metadata
+
+
 def test_metadata_keeps_its_values(index):
     plain = {"text": "it's", "big": 2**62, "list": [1, "a"], "nested": {"a": None}, "yes": True}
     rome = datetime.timezone(datetime.timedelta(hours=1))

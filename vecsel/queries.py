@@ -24,6 +24,10 @@ def read_queries(
     many: bool,
 ) -> Queries:
     """`given` has the caller's own vectors for texts, which then need no model."""
+    usual = type(queries) is np.ndarray and given is None and request.mode is None
+    if usual and not many and request.k <= MOST_HITS:  # nothing below would object
+        vectors = check_vectors(queries, settings, request, many=False)
+        return tuple.__new__(Queries, (None, vectors, None))
     if many and not (hasattr(queries, "shape") and np.asarray(queries).dtype.kind not in "OUT"):
         if isinstance(queries, str) or not isinstance(queries, Iterable):
             raise InputTypeError(

@@ -17,7 +17,7 @@ from vecsel.search.modes import Queries, find
 from vecsel.search.request import DEFAULT_RECALL, Request, check_request
 from vecsel.search.results import HitSource, Results
 from vecsel.search.searcher import Searcher
-from vecsel.store.snapshot import Snapshot
+from vecsel.store.snapshot import Location, Snapshot
 
 Scopes = str | list[str] | None  # one document, one for each query, or all
 
@@ -43,12 +43,13 @@ class LocalView:
     def find(
         self, queries: Queries, request: Request, scopes: Scopes
     ) -> tuple[HitSource, Floats, Integers]:
-        locate = self.snapshot.locate
-        if isinstance(scopes, list):
-            found = find(self.searcher, queries, request, list(map(locate, scopes)))
+        located: Location | list[Location] | None
+        if isinstance(scopes, str):
+            located = self.snapshot.locate(scopes)
         else:
-            found = find(self.searcher, queries, request, locate(scopes) if scopes else None)
-        return self.searcher.row_map, *found
+            located = None if scopes is None else list(map(self.snapshot.locate, scopes))
+        scores, rows = find(self.searcher, queries, request, located)
+        return self.searcher.row_map, scores, rows
 
     def gather(self, question: Queries, request: Request, id: str | None) -> Evidence:
         return gather(self.searcher, request, self.snapshot.locate(id) if id else None, question)

@@ -4,6 +4,10 @@ Python would wait for memory at each field of each hit. So a kernel fetches them
 writes them as one JSON list, which one call then turns into objects.
 """
 
+from collections.abc import Iterable
+from itertools import repeat
+from typing import Any
+
 import numpy as np
 import orjson
 from numpy.typing import NDArray
@@ -16,7 +20,7 @@ from vecsel.store.segment import Segment
 Bytes = NDArray[np.uint8]
 
 _SECTIONS = ("passages", "documents", "record_offsets", "ids", "text", "records")
-_QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE, _ZERO = b'"\\,[]0'
+_QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE, _BRACE, _ZERO = b'"\\,[]{0'
 _ESCAPE, _NO_TEXT, _HEX = tuple(b"\\u00"), tuple(b"null,null,null,"), tuple(b"0123456789abcdef")
 _FIXED = 80  # bytes that a hit's numbers and punctuation may take
 _DAMAGED = -1
@@ -70,9 +74,21 @@ def _put_string(out: Bytes, at: Int, text: Bytes, special: Int) -> Int:
     return at + 2
 
 
+@inlined
+def _is_flat(record: Bytes) -> bool:
+    """Tell whether a record surely holds no list or dictionary, so that any copy of it is deep."""
+    count = 0
+    for place in range(len(record)):
+        count += (record[place] == _OPEN) | (record[place] == _BRACE)
+    return bool(count == 1 and record[0] == _BRACE)
+
+
 @kernel
 def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: Bytes) -> Int:
     """Write six values for each row up to the first -1, and return the bytes that they need.
+
+    The list starts with 1 if they are alike: of one document, and with one flat record. Then only
+    the first has the id and the record.
 
     `bounds` has the start and the end of each section. Slices stay within their arrays, so a
     damaged offset reads nothing outside the file.
@@ -85,17 +101,20 @@ def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: B
     while count < len(rows) and rows[count] >= 0:
         prefetch(passages, 6 * (rows[count] - base))
         count += 1
+    alike, first = count > 1, passages[6 * (rows[0] - base) if count else 0 :]
     for row in rows[:count]:
         passage = passages[6 * (row - base) :]
         record, document = passage[4], passage[5]
+        alike = alike and record == first[4] and document == first[5]
         if not (0 <= record < len(offsets) - 1 and 0 <= document < len(documents) // 3 - 1):
             return _DAMAGED
         prefetch(documents, 3 * document)
         prefetch(offsets, record)
         for line in range(3):
             prefetch(texts, passage[0] + line * LINE)
-    at, needed = 1, 1
-    for row in rows[:count]:
+    alike = alike and _is_flat(records[offsets[first[4]] : offsets[first[4] + 1]])
+    at = needed = _put_number(out, 1, np.int64(alike))
+    for place, row in enumerate(rows[:count]):
         passage = passages[6 * (row - base) :]
         document = documents[3 * passage[5] :]
         id, text = ids[document[1] : document[4]], texts[passage[0] : passage[1]]
@@ -104,17 +123,18 @@ def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: B
         needed += len(id) + len(text) + len(record) + 5 * (in_id + in_text) + _FIXED
         if needed > len(out):
             continue
-        at = _put_number(out, _put_string(out, at, id, in_id), row - base - document[0])
+        if place == 0 or not alike:
+            at = _put(out, _put_string(out, at, id, in_id), record)
+            out[at], at = _COMMA, at + 1
+        at = _put_number(out, at, row - base - document[0])
         if passage[2] < 0:
             for byte in _NO_TEXT:
                 out[at], at = byte, at + 1
         else:
             at = _put_string(out, at, text, in_text)
             at = _put_number(out, _put_number(out, at, passage[2]), passage[3])
-        at = _put(out, at, record)
-        out[at], at = _COMMA, at + 1
-    out[0], out[max(at - 1, 1)] = _OPEN, _CLOSE
-    return needed if needed > len(out) else max(at, 2)
+    out[0], out[at - 1] = _OPEN, _CLOSE
+    return needed if needed > len(out) else at
 
 
 class HitReader:
@@ -126,14 +146,21 @@ class HitReader:
 
     def read(self, rows: Integers, scores: list[float], base: int) -> list[Hit]:
         """Return a hit for each row, where `base` is the number of the segment's first."""
-        size = 1024 * len(rows) + 2
+        size = 1024 * len(rows) + _FIXED
         while True:
             out = np.empty(size, np.uint8)
             size = _write_hits(self._bytes, self._bounds, rows, base, out)
             if size <= len(out):
                 break
         try:
-            value = iter(orjson.loads(out.data[: max(size, 0)]))
+            values = orjson.loads(out.data[: max(size, 0)])
         except ValueError as error:
             raise self._file.damaged("a passage cannot be read") from error
-        return list(map(Hit, value, value, value, value, value, scores, value))
+        ids: Iterable[str]
+        records: Iterable[dict[str, Any]]
+        if next(value := iter(values)):
+            ids, records = repeat(next(value)), map(dict.copy, repeat(next(value)))
+        else:
+            ids, records = value, values[2::6]
+            del values[2::6]
+        return list(map(Hit, ids, value, value, value, value, scores, records))

@@ -44,12 +44,18 @@ def find(
 
     A place with no hit has the row -1.
     """
-    count = len(queries.vectors)
-    if not isinstance(scopes, list):
+    if scopes is None or isinstance(scopes, Location):
         if queries.texts is None or request.mode == "dense":
             return searcher.dense(queries.vectors, request, scopes)
-        if count == 1:
+        if len(queries.vectors) == 1:
             return _one(searcher, queries, 0, request, scopes)
+    return _each(searcher, queries, request, scopes)
+
+
+def _each(
+    searcher: Searcher, queries: Queries, request: Request, scopes: Location | list[Location] | None
+) -> tuple[Floats, Integers]:
+    count = len(queries.vectors)
     found: dict[int, tuple[Floats, Integers]] = {}
 
     def run(part: slice) -> None:

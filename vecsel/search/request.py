@@ -9,12 +9,13 @@ import numpy as np
 from vecsel.checks import LARGEST_VALUE, as_floats, check_choice, check_finite
 from vecsel.errors import InputError, InputTypeError
 from vecsel.jit import fixed_kernel
+from vecsel.limits import MOST_DIMENSIONS
 from vecsel.records import WEIGHTINGS, Floats, Mode
 from vecsel.search.filters import Filter, parse_filter
 from vecsel.store.draft import dimension_error
 from vecsel.store.snapshot import Settings, Snapshot
 
-_MODES = get_args(Mode)
+_MODES, _FLOAT = get_args(Mode), np.dtype(np.float32)
 DEFAULT_RECALL = 0.99
 MIN_PASSAGES = 100  # fewer are too few to estimate a variance, so the default is no weights
 
@@ -73,7 +74,7 @@ def check_request(
 
 @fixed_kernel
 def _count_wild(queries: Floats) -> int:
-    """Count the values that `check_finite` refuses, in a fifth of its time."""
+    """Count the values that `check_finite` refuses, far sooner than it does."""
     count = 0
     for query in range(len(queries)):
         for j in range(queries.shape[1]):
@@ -83,9 +84,10 @@ def _count_wild(queries: Floats) -> int:
 
 def check_vectors(values: Any, settings: Settings, request: Request, *, many: bool) -> Floats:
     """Return query vectors as a (queries, d) array of our own."""
-    queries = as_floats(values, "a query that is not text")
-    if not many and queries.ndim == 1:
-        queries = queries[None]
+    is_ready = type(values) is np.ndarray and values.dtype is _FLOAT
+    if not is_ready or values.size > MOST_DIMENSIONS:
+        values = as_floats(values, "a query that is not text")
+    queries: Floats = (values if many or values.ndim != 1 else values[None]).copy()
     if queries.ndim != 2 or (not many and len(queries) != 1):
         expected = (
             "(queries, d); for one query use search()"
@@ -95,7 +97,6 @@ def check_vectors(values: Any, settings: Settings, request: Request, *, many: bo
         raise InputError(f"got a query of shape {queries.shape}, expected {expected}")
     if settings.dimension is not None and queries.shape[1] != settings.dimension:
         raise dimension_error(queries.shape[1], settings)
-    queries = queries.copy()
     if _count_wild(queries):
         check_finite(queries, lambda row: f"query {row}" if many else "the query")
     if not isinstance(request.weighting, str) and len(request.weighting) == queries.shape[1]:

@@ -5,13 +5,12 @@ catalogue, but it is never ahead of one that is whole.
 """
 
 import contextlib
-import functools
 import os
 import struct
 import time
 import weakref
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from xxhash import xxh3_64_digest
 
@@ -26,7 +25,6 @@ class Mark(NamedTuple):
     settled: bool  # if not, the commit after this version has begun, and may or may not land
 
 
-@functools.lru_cache(16)
 def _packed(version: int, settled: bool) -> bytes:
     fields = _FIELDS.pack(version, settled)
     return fields + xxh3_64_digest(fields)
@@ -35,22 +33,24 @@ def _packed(version: int, settled: bool) -> bytes:
 class Beacon:
     def __init__(self, folder: Path) -> None:
         self._path, self._trusted_until = folder / BEACON, 0.0
-        self._file: IO[bytes] | None = None
+        self._descriptor, self._expected = -1, (0, _packed(0, True))
 
     def shows(self, version: int) -> bool:
         """Tell whether no commit after this version has begun. False means that it is unknown."""
-        if (file := self._file) is None or time.monotonic() > self._trusted_until:
+        if self._descriptor < 0 or time.monotonic() > self._trusted_until:
             return False
-        return os.pread(file.fileno(), _SIZE, 0) == _packed(version, True)
+        if (known := self._expected)[0] != version:
+            known = self._expected = version, _packed(version, True)
+        return os.pread(self._descriptor, _SIZE, 0) == known[1]
 
     def watch(self) -> None:
         """Open the file for `shows`. Someone may remove it, so that holds only for a moment."""
         with contextlib.suppress(OSError):
-            known = self._file and os.fstat(self._file.fileno())
+            known = os.fstat(self._descriptor) if self._descriptor >= 0 else None
             if hasattr(os, "pread") and not (known and os.path.samestat(known, self._path.stat())):
                 # One that is replaced stays open, since another thread may be reading it.
-                self._file = self._path.open("rb", buffering=0)
-                weakref.finalize(self, self._file.close)
+                self._descriptor = os.open(self._path, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._descriptor)
             self._trusted_until = time.monotonic() + _TRUSTED_SECONDS
 
     def read(self) -> Mark | None:

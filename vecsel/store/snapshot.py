@@ -96,7 +96,7 @@ class Snapshot:
         return [part.segment.file for part in self.parts if not part.segment.inline]
 
     def find(self, id: str) -> Location | None:
-        key = id.encode(errors="surrogatepass")
+        key = id.encode("utf-8", "surrogatepass")
         for place, part in enumerate(self.parts):
             found = part.segment.find(key)
             if found and (part.alive is None or part.alive[found[0]]):

@@ -215,7 +215,7 @@ REFUSED = [
     (lambda i: i.search(np.ones(3)), ValueError, "got 3 values"),
     (lambda i: i.search(EYE), ValueError, "search_many"),
     (lambda i: i.search_many("text"), TypeError, "use search"),
-    (lambda i: i.search_many(EYE, document=["a"]), ValueError, "1 documents for 4 queries"),
+    (lambda i: i.search_many(EYE, document=["a"]), ValueError, "1 for document= and 4 queries"),
     (lambda i: i.search(EYE[0], 0), ValueError, "k=0"),
     (lambda i: i.search(EYE[0], 1.5), TypeError, "k=1.5"),
     (lambda i: i.search(EYE[0], recall=99), ValueError, "recall=99"),

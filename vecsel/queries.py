@@ -76,6 +76,7 @@ def read_scopes(document: Any, count: int) -> str | list[str] | None:
         return check_id(document)
     if len(ids) != count:
         raise InputError(
-            f"got {len(ids)} documents for {count} queries; give one id, or one a query"
+            f"got a list of {len(ids)} for document= and {count} queries; "
+            "give one id for all of them, or a list with one for each"
         )
     return list(map(check_id, ids))

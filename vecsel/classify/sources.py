@@ -22,7 +22,10 @@ _ENOUGH_CHARACTERS = 1_000_000  # for vectors trained on the texts alone
 _SEEN_WORDS = 15_000_000  # word2vec passes over the texts until it has seen about this many
 _COMMON_WORDS = 100_000  # of a file, kept besides those of the training texts
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".bz2")
-_NO_GENSIM = "gensim is not installed; scripts/install-gensim in a clone of vecsel builds it"
+_NO_GENSIM = (
+    "gensim is not installed; run scripts/install-gensim from vecsel's source, which needs a C++ "
+    "compiler, or take conda-forge's gensim"
+)
 
 
 def _has_gensim() -> bool:

@@ -20,8 +20,8 @@ class Unpadded(nn.Module):
 
     def program(self, text: str) -> Any:
         """Trace it on a text, leaving the number and the length of the texts open."""
-        example, free = self.example(text), torch.export.Dim.AUTO
-        shapes = tuple((free if len(tensor) > 1 else None, free) for tensor in example)
+        example, free, fixed = self.example(text), torch.export.Dim.AUTO, torch.export.Dim.STATIC
+        shapes = tuple((free if len(tensor) > 1 else fixed, free) for tensor in example)
         return torch.export.export(self, example, dynamic_shapes=(shapes,))
 
     def _run(self, tensors: Sequence[Tensor], **features: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def new_job(queries: Floats, weights: Floats, variance: Doubles, k: int, *, dist
     else:
         shape = len(queries), k
         scores, rows = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
-    work = np.empty((2, len(weights)), np.float32)
+    work = np.empty((2, len(weights)), weights.dtype)
     return tuple.__new__(Job, (queries, weights, variance, distinct, scores, rows, work))
 
 
@@ -155,6 +155,8 @@ def search_exactly(table: Table, job: Job, base: int, rows: Integers) -> None:
     for start in range(0, len(rows), _BLOCK):
         for row in rows[start : start + _BLOCK]:
             prefetch(table.vectors[row], 0)  # so that their pages are looked up all at once
+        for row in rows[start : start + 4]:
+            prefetch(table.vectors, row)
         for query in range(len(job.queries)):
             start_query(job, query)
             scores, best, held = job.scores[query], job.rows[query], np.int64(-1)

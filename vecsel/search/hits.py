@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from vecsel.jit import inlined, kernel
+from vecsel.jit import fixed_kernel, inlined
 from vecsel.records import Hit, Int, Integers
 from vecsel.simd.rows import LINE, prefetch
 from vecsel.store.segment import Segment
@@ -23,7 +23,8 @@ _SECTIONS = ("passages", "documents", "record_offsets", "ids", "text", "records"
 _QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE, _BRACE, _ZERO = b'"\\,[]{0'
 _ESCAPE, _NO_TEXT, _HEX = tuple(b"\\u00"), tuple(b"null,null,null,"), tuple(b"0123456789abcdef")
 _FIXED = 80  # bytes that a hit's numbers and punctuation may take
-_DAMAGED = -1
+_DAMAGED = 0  # bytes, which are no JSON
+_BYTE = np.dtype(np.uint8)
 
 
 @inlined
@@ -83,7 +84,7 @@ def _is_flat(record: Bytes) -> bool:
     return bool(count == 1 and record[0] == _BRACE)
 
 
-@kernel
+@fixed_kernel
 def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: Bytes) -> Int:
     """Write six values for each row up to the first -1, and return the bytes that they need.
 
@@ -109,7 +110,7 @@ def _write_hits(file: Bytes, bounds: Integers, rows: Integers, base: int, out: B
         if not (0 <= record < len(offsets) - 1 and 0 <= document < len(documents) // 3 - 1):
             return _DAMAGED
         prefetch(documents, 3 * document)
-        prefetch(offsets, record)
+        prefetch(records, offsets[record])
         for line in range(3):
             prefetch(texts, passage[0] + line * LINE)
     alike = alike and _is_flat(records[offsets[first[4]] : offsets[first[4] + 1]])
@@ -146,14 +147,11 @@ class HitReader:
 
     def read(self, rows: Integers, scores: list[float], base: int) -> list[Hit]:
         """Return a hit for each row, where `base` is the number of the segment's first."""
-        size = 1024 * len(rows) + _FIXED
-        while True:
-            out = np.empty(size, np.uint8)
-            size = _write_hits(self._bytes, self._bounds, rows, base, out)
-            if size <= len(out):
-                break
+        out = np.empty(1024 * len(rows) + _FIXED, _BYTE)
+        while (size := _write_hits(self._bytes, self._bounds, rows, base, out)) > len(out):
+            out = np.empty(size, _BYTE)
         try:
-            values = orjson.loads(out.data[: max(size, 0)])
+            values = orjson.loads(out[:size].tobytes())
         except ValueError as error:
             raise self._file.damaged("a passage cannot be read") from error
         ids: Iterable[str]

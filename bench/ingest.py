@@ -55,7 +55,8 @@ def main() -> None:
             key=lambda row: row["rows a second"],
         )
         ingests.append({"ids": "a column" if id else "generated", **runs[1]})
-    memory = in_new_process(_search, corpus.folder / "index.vecsel", corpus.queries["held-out"])
+    for _ in range(2):  # the first may have to compile kernels, which takes 50 MB
+        memory = in_new_process(_search, corpus.folder / "index.vecsel", corpus.queries["held-out"])
     report("ingest", corpus.settings, ingest=ingests, memory=memory)
 
 

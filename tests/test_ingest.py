@@ -181,7 +181,7 @@ def _changed(name, row, value):
         (_changed("vector", 4, None), {}, "row 4 .* null vector"),
         (_changed("vector", 4, [1.0, 2.0]), {}, "row 4 .* has 2 values"),
         (_changed("vector", 4, [1, 2, float("nan"), 4]), {}, "row 4 .* NaN"),
-        (_changed("vector", 4, [1, 2, None, 4]), {}, "row 4 .* NaN"),
+        (_changed("vector", 4, [1, 2, None, 4]), {}, "row 4 .* null at position 2"),
         (pa.table({"doc": ["a"], "text": ["x"], "vector": [[1.0]]}), {}, "got 1 values a vector"),
     ],
 )

@@ -1,11 +1,14 @@
 """Keyword and hybrid search on every route, against bm25s and the formula of docs/search.md."""
 
+import itertools
 import math
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import bm25s
 import numpy as np
+import pyarrow as pa
 import pytest
 import xxhash
 from conftest import run_python
@@ -14,7 +17,8 @@ from oracle import Oracle, as_documents, embeddings
 import vecsel
 from vecsel import Document
 from vecsel.binding import ModelBinding
-from vecsel.search import postings
+from vecsel.search import inverting, postings
+from vecsel.text.terms import analyzer_for, chunks
 
 DIMENSION = 24
 ODDS = 1 / np.arange(1, 601) / np.sum(1 / np.arange(1, 601))
@@ -206,6 +210,28 @@ def test_postings_that_cannot_be_trusted_are_built_again(path, tmp_path, monkeyp
     assert (file.read_bytes() == data) == (fault != "other rules")
     monkeypatch.setattr(postings, "build_postings", None)
     vecsel.Index(path).search("w1", mode="keyword", document="d0")
+
+
+@pytest.mark.parametrize(("step", "slots"), [(1 << 26, 1 << 19), (300, 4)])
+def test_postings_count_every_term_of_every_row(monkeypatch, step, slots):
+    monkeypatch.setattr(inverting, "_STEP_BYTES", step)
+    monkeypatch.setattr(inverting, "_FIRST_SLOTS", slots)
+    random, pieces = np.random.default_rng(0), [*"abIÉ' .,\n\t中文", "ing", "s ", "  "]
+    texts = ["x" + "".join(random.choice(pieces, size)) for size in random.integers(60, size=400)]
+    texts += ["?!", "a", "b " * 70_000, "z" * 5000]
+    index, analyzer = vecsel.Index(), analyzer_for("en")
+    index.ingest(pa.table({"text": [None, *texts], "v": [[1.0]] * (len(texts) + 1)}), vector="v")
+    built = inverting.build_postings(index._store.snapshot().parts[0].segment, analyzer)
+    rows = [
+        [xxhash.xxh3_64_intdigest(term.encode()) for term in itertools.chain(*terms)]
+        for terms in (map(analyzer.terms, chunks(text.encode())) for text in ["", *texts])
+    ]
+    counts = Counter((term, row) for row, terms in enumerate(rows) for term in terms)
+    found = np.repeat(built.hashes, np.diff(built.offsets)), built.rows, built.counts
+    assert list(zip(*(array.tolist() for array in found), strict=True)) == sorted(
+        (*key, min(count, 65535)) for key, count in counts.items()
+    )
+    assert built.lengths.tolist() == list(map(len, rows))
 
 
 def test_every_kernel_runs_from_the_cache_without_the_compiler():

@@ -5,7 +5,7 @@ import decimal
 import numbers
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vecsel.limits import MOST_CHARACTERS, MOST_DIMENSIONS, MOST_METADATA_BYTES,
 from vecsel.records import Floats
 
 LARGEST_VALUE = 1e15  # products of two such values still add up within float32
+_FLOAT = np.dtype(np.float32)
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
@@ -76,7 +77,7 @@ def as_floats(values: Any, what: str) -> Floats:
         raise InputError(f"{what} must be numbers, in rows of one length: {error}") from None
     if array.ndim and array.shape[-1] > MOST_DIMENSIONS:
         raise past_limit(f"a row of {what}", "values", MOST_DIMENSIONS, "check its shape")
-    if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+    if array.dtype == _FLOAT and (flags := array.flags).c_contiguous and flags.aligned:
         return array
     if array.dtype.kind not in "fiub":
         raise InputTypeError(
@@ -115,11 +116,12 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def to_json(value: Any, what: str) -> bytes:
-    """Return metadata or a filter as JSON. Dates become ISO 8601 text, and NaN becomes null."""
+def to_json(values: Iterable[Any], what: str) -> list[bytes]:
+    """Return each of these as JSON. Dates become ISO 8601 text, and NaN becomes null."""
+    dumps, option = orjson.dumps, orjson.OPT_PASSTHROUGH_DATETIME
     try:
         # A copy: orjson's own result keeps a buffer of 4 KB, however short it is.
-        return bytes(memoryview(orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME)))
+        return [memoryview(dumps(value, _plain, option)).tobytes() for value in values]
     except TypeError as error:
         raise InputTypeError(
             f"{what} cannot be stored ({error}); use string keys, and strings, 64-bit numbers, "
@@ -127,10 +129,11 @@ def to_json(value: Any, what: str) -> bytes:
         ) from None
 
 
-def to_record(metadata: Any, what: str) -> bytes:
-    if len(record := to_json(metadata, what)) > MOST_METADATA_BYTES:
+def to_records(metadata: Iterable[Any], what: str) -> list[bytes]:
+    records = to_json(metadata, what)
+    if max(map(len, records), default=0) > MOST_METADATA_BYTES:
         raise past_limit(what, "bytes", MOST_METADATA_BYTES, "keep the large fields elsewhere")
-    return record
+    return records
 
 
 def check_parquet_path(path: object) -> Path:

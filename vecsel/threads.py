@@ -1,10 +1,10 @@
-"""Spreads a batch of queries or texts over the cores.
+"""Spreads work over the cores.
 
 The threads last for one call. Numba's and OpenMP's standing pools would compete with the
 encoder's, and hang in a forked child.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -34,3 +34,12 @@ def in_chunks(count: int, work: Callable[[slice], object], most: int = _CHUNK) -
         drain()
         for helper in helpers:
             helper.result()
+
+
+def read_ahead[T](stream: Iterator[T]) -> Iterator[T]:
+    """Make the next item on another core while this one is used. No item may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, stream, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, stream, None)
+            yield item

@@ -4,7 +4,7 @@ import copy
 import decimal
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 from pyarrow import types
 
-from vecsel.checks import as_floats, check_finite, check_id, to_record
+from vecsel.checks import as_floats, check_finite, check_id, to_records
 from vecsel.errors import InputError, InputTypeError
 from vecsel.limits import MOST_ID_CHARACTERS, check_id_length
 from vecsel.records import Floats
@@ -205,7 +205,7 @@ class Reader:
         if column.null_count:
             row = first + column.is_null().index(True).as_py()
             raise InputError(f"{self._row(row)} has a null vector in column {self.vector!r}")
-        sizes = column.value_lengths().to_numpy()
+        sizes = np.from_dlpack(column.value_lengths())  # to_numpy would import pandas
         lengths, counts = np.unique(sizes, return_counts=True)
         usual = lengths[counts.argmax()]
         if usual == 0 or (sizes != usual).any():
@@ -214,7 +214,12 @@ class Reader:
             raise InputError(
                 f"{self._row(first + row)} has {sizes[row]} values in its vector{others}"
             )
-        values = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+        if (flat := column.flatten()).null_count:
+            row, place = divmod(flat.is_null().index(True).as_py(), usual)
+            raise InputError(
+                f"the vector in {self._row(first + row)} has a null at position {place}"
+            )
+        values = np.from_dlpack(flat).reshape(len(column), -1)
         vectors = as_floats(values, f"the vectors of {self.source.name}")
         check_finite(vectors, lambda row: f"the vector in {self._row(first + row)}")
         return vectors
@@ -230,8 +235,7 @@ class Reader:
             records = [
                 {key: record[key] for key in self._keep if key in record} for record in records
             ]
-        what = f"the metadata of a row of {self.source.name}"
-        return [to_record(record, what) for record in records]
+        return to_records(records, f"the metadata of a row of {self.source.name}")
 
     def _batches[T](
         self, names: list[str | None], read: Callable[[Columns, int], T]
@@ -287,10 +291,8 @@ def _id_text(id: object) -> str:
 
 
 def _digests(rows: Rows) -> list[str]:
-    digests = []
-    for row, (text, record) in enumerate(zip(rows.texts, rows.records, strict=True)):
-        digest = hashlib.sha256(orjson.dumps(text) + record)
-        if rows.vectors is not None:
-            digest.update(rows.vectors[row].data)
-        digests.append(digest.hexdigest()[:32])
-    return digests
+    fields: list[Iterable[Any]] = [map(orjson.dumps, rows.texts), rows.records]
+    if rows.vectors is not None:
+        view, size = rows.vectors.data.cast("B"), rows.vectors[0].nbytes
+        fields.append(view[start : start + size] for start in range(0, len(view), size))
+    return [hashlib.sha256(b"".join(row)).hexdigest()[:32] for row in zip(*fields, strict=True)]

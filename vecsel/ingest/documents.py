@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from vecsel.checks import as_floats, check_finite, check_id, check_text, to_record
+from vecsel.checks import as_floats, check_finite, check_id, check_text, to_records
 from vecsel.errors import CALLERS_OWN, InputError, InputTypeError
 from vecsel.ingest.assemble import Assembler, Entry, join_passages
 from vecsel.limits import MOST_PASSAGES, check_document_size, check_id_length
@@ -28,7 +28,7 @@ def _matrix(values: Any, what: str) -> Floats:
 def _record(metadata: object, what: str) -> bytes:
     if not isinstance(metadata, Mapping):
         raise InputTypeError(f"{what} is a {type(metadata).__name__}, expected a dictionary")
-    return to_record(metadata, what)
+    return to_records([metadata], what)[0]
 
 
 def _find_passages(text: str, passages: list[str | None], name: str) -> list[Span | None]:

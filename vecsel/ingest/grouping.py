@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 import orjson
-from xxhash import xxh3_128_digest, xxh3_128_intdigest
+from xxhash import xxh3_128_digest
 
 from vecsel.errors import InputError
 from vecsel.ingest.columns import Reader, Rows
@@ -123,10 +123,10 @@ def _slice(rows: Rows, part: slice) -> Rows:
 
 def _number_repeats(stream: Iterable[Rows]) -> Iterator[Rows]:
     """Give rows that are equal throughout, and so have one digest, an id each."""
-    seen: dict[int, int] = {}
+    seen: dict[bytes, int] = {}
     for rows in stream:
         for place, id in enumerate(rows.ids):
-            key = xxh3_128_intdigest(id.encode())
+            key = xxh3_128_digest(id.encode())
             count = seen[key] = seen.get(key, 0) + 1
             if count > 1:
                 rows.ids[place] = f"{id}-{count}"
@@ -141,7 +141,8 @@ def _within_limits(stream: Iterable[Rows], numbers: Integers) -> Iterator[Rows]:
         own = numbers[first : (first := first + len(rows.ids))]
         if len(own) < len(rows.ids):
             break
-        np.add.at(characters, own, [len(text or "") for text in rows.texts])
+        sizes = (len(text or "") for text in rows.texts)
+        np.add.at(characters, own, np.fromiter(sizes, np.int64, len(own)))
         for place in (characters[own].argmax(), passages[own].argmax()):
             if rows.ids[place]:
                 check_document_size(rows.ids[place], characters[own[place]], passages[own[place]])

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +15,6 @@ from vecsel.sources.finding import open_sources
 from vecsel.sources.source import Reading
 from vecsel.store.batch import Batch
 from vecsel.store.draft import Draft
-
-
-def _read_ahead(stream: Iterator[Rows]) -> Iterator[Rows]:
-    """Decode the next batch on another core while this one is stored."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, stream, None)
-        while (rows := coming.result()) is not None:
-            coming = pool.submit(next, stream, None)
-            yield rows
 
 
 def _restore(
@@ -112,7 +102,7 @@ class Ingest:
         self, assembler: Assembler, folder: Path | None, advance: Callable[[int], Any]
     ) -> Iterator[Entry | Batch]:
         """Yield the documents. `advance` hears of rows done; `folder` takes temporary files."""
-        for rows in grouped_rows(self.readers, _read_ahead(self._stream()), folder):
+        for rows in grouped_rows(self.readers, self._stream(), folder):
             if rows.vectors is not None and not rows.margins:
                 yield ready_batch(rows.ids, rows.texts, rows.records, rows.vectors)
                 advance(len(rows.ids))

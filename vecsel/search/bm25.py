@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from vecsel.jit import inlined, kernel
 from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.exact import Job, Table, offer_row
-from vecsel.search.postings import Postings
+from vecsel.search.inverting import Postings
 
 K1, B = 1.2, 0.5
 _WINDOW = 4096  # rows whose sums stay in the nearest cache

@@ -229,4 +229,4 @@ def parse_filter(where: object) -> Filter | None:
         raise InputTypeError(
             'a function cannot be a filter; use a dictionary like {"city": "Rome"}'
         )
-    return _remember(to_json(_plain(where), "the filter"))
+    return _remember(*to_json([_plain(where)], "the filter"))

@@ -10,7 +10,7 @@ from vecsel.search.bm25 import Terms, Window, sweep
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import Int8, estimate, prefetch_codes, rounded_query, start_estimates
 from vecsel.search.exact import Job, Table, offer_row, score_row
-from vecsel.search.postings import Postings
+from vecsel.search.inverting import Postings
 from vecsel.simd.lanes import LANES, store
 
 KEYWORD_WEIGHT = 0.27

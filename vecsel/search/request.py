@@ -9,13 +9,12 @@ import numpy as np
 from vecsel.checks import LARGEST_VALUE, as_floats, check_choice, check_finite
 from vecsel.errors import InputError, InputTypeError
 from vecsel.jit import fixed_kernel
-from vecsel.limits import MOST_DIMENSIONS
 from vecsel.records import WEIGHTINGS, Floats, Mode
 from vecsel.search.filters import Filter, parse_filter
 from vecsel.store.draft import dimension_error
 from vecsel.store.snapshot import Settings, Snapshot
 
-_MODES, _FLOAT = get_args(Mode), np.dtype(np.float32)
+_MODES = get_args(Mode)
 DEFAULT_RECALL = 0.99
 MIN_PASSAGES = 100  # fewer are too few to estimate a variance, so the default is no weights
 
@@ -84,9 +83,7 @@ def _count_wild(queries: Floats) -> int:
 
 def check_vectors(values: Any, settings: Settings, request: Request, *, many: bool) -> Floats:
     """Return query vectors as a (queries, d) array of our own."""
-    is_ready = type(values) is np.ndarray and values.dtype is _FLOAT
-    if not is_ready or values.size > MOST_DIMENSIONS:
-        values = as_floats(values, "a query that is not text")
+    values = as_floats(values, "a query that is not text")
     queries: Floats = (values if many or values.ndim != 1 else values[None]).copy()
     if queries.ndim != 2 or (not many and len(queries) != 1):
         expected = (

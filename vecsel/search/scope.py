@@ -30,6 +30,7 @@ class Scopes:
 
     def __init__(self, segment: Segment) -> None:
         self._segment, self._columns = segment, Columns(segment)
+        self._whole = Scope(segment.rows, None)
         self._recent: dict[Filter | None, tuple[Part, Scope]] = {}
 
     def get(self, part: Part, where: Filter | None) -> Scope:
@@ -40,18 +41,14 @@ class Scopes:
         if where is not None:
             matches = where.records(self._columns)[self._segment.record_of]
             mask = matches if mask is None else matches & mask
-        scope = Scope(self._segment.rows, mask)
+        scope = self._whole if mask is None else Scope(self._segment.rows, mask)
         # Replaced whole, never changed, so that other threads need no lock.
         self._recent = dict([*list(self._recent.items())[1 - _KEPT :], (where, (part, scope))])
         return scope
 
-    @functools.cached_property
-    def _all_rows(self) -> Integers:
-        return np.arange(self._segment.rows, dtype=np.int32)
-
     def within(self, start: int, stop: int, where: Filter | None) -> Integers:
         """Return those of a live document's rows that match."""
-        rows = self._all_rows[start:stop]
+        rows = self._whole.rows[start:stop]
         if where is None:
             return rows
         return rows[where.records(self._columns)[self._segment.record_of[start:stop]]]

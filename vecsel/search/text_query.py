@@ -22,7 +22,7 @@ from vecsel.search.bm25 import (
 from vecsel.search.estimates import error_allowance, query_room
 from vecsel.search.exact import WHOLE, Job, Table, new_job, offer_scores, score_rows
 from vecsel.search.fusion import FULL_LENGTH, KEYWORD_WEIGHT, Blend, fuse_rows, offer_fused
-from vecsel.search.postings import Postings, hash_terms
+from vecsel.search.inverting import Postings, hash_terms
 from vecsel.search.request import Request
 from vecsel.search.scope import Scope
 from vecsel.search.searcher import LISTED_K, Searcher, sort_all

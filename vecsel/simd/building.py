@@ -85,6 +85,12 @@ def spread(builder: Any, value: Any, lanes: int) -> Any:
     return shuffle(builder, first, first, [0] * lanes)
 
 
+def nibbles(builder: Any, values: Any) -> tuple[Any, Any]:
+    """Return the low and the high halves of a vector of bytes."""
+    mask, shift = (constant(I8, values.type.count, value) for value in (15, 4))
+    return builder.and_(values, mask), builder.lshr(values, shift)
+
+
 def sums_are_short(code: Any, width: int) -> bool:
     """Tell whether to add products up in int16 first: eight pairs of four-bit codes fit."""
     return width == 32 and code == types.uint8

@@ -22,6 +22,7 @@ from vecsel.simd.building import (
     add_products,
     call,
     constant,
+    nibbles,
     read,
     shuffle,
     spread,
@@ -61,11 +62,6 @@ def _count(builder: Any, width: int, lines: Array, rows: Array, at: Any, planes:
     return sixteen_sums(builder, width, rows, at, lines.strides[0], adder)
 
 
-def _nibbles(builder: Any, values: Any) -> tuple[Any, Any]:
-    mask, shift = (constant(I8, _WIDTH, value) for value in (15, 4))
-    return builder.and_(values, mask), builder.lshr(values, shift)
-
-
 def _pick(builder: Any, table: Any, places: Any) -> Any:
     return call(builder, "llvm.x86.avx2.pshuf.b", _BYTES, table, places)
 
@@ -102,7 +98,7 @@ def _look_up(builder: Any, lines: Array, rows: Array, at: Any, tables: Array) ->
         counts = []
         vectors = [read(builder, start, _BYTES, offset) for start in starts]
         for column, values in enumerate(_columns(builder, vectors)):
-            for nibble, places in enumerate(_nibbles(builder, values)):
+            for nibble, places in enumerate(nibbles(builder, values)):
                 address = _table_at(builder, tables, offset, I64(column), nibble)
                 counts.append(_pick(builder, read(builder, address, _BYTES), places))
             if len(counts) == 2 * _PER_BYTE:
@@ -135,8 +131,8 @@ def tabulate(typing: Any, planes: Any, tables: Any) -> Any:
             with cgutils.for_range(builder, I64(16)) as loop:
                 column = spread(builder, builder.trunc(loop.index, I8), _WIDTH)
                 *bits, counted = (_pick(builder, part, column) for part in parts)
-                nibbles = zip(*(_nibbles(builder, part) for part in bits), strict=True)
-                for nibble, own in enumerate(nibbles):
+                split = zip(*(nibbles(builder, part) for part in bits), strict=True)
+                for nibble, own in enumerate(split):
                     counts = builder.and_(_differences(builder, every, own), builder.neg(counted))
                     write(builder, _table_at(builder, out, at, loop.index, nibble), counts)
 

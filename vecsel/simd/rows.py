@@ -21,6 +21,7 @@ from vecsel.simd.building import (
     call,
     constant,
     fetch,
+    nibbles,
     read,
     read_alone,
     short_products,
@@ -65,8 +66,8 @@ def _halves(
     first = read_bytes(offset)
     if codes.item == types.int8:
         return first, read_bytes(builder.add(offset, _half_width(builder, codes)))
-    mask, shift = (constant(I8, first[0].type.count, value) for value in (15, 4))
-    return [builder.and_(own, mask) for own in first], [builder.lshr(own, shift) for own in first]
+    pairs = [nibbles(builder, own) for own in first]
+    return [low for low, _ in pairs], [high for _, high in pairs]
 
 
 def read_line(builder: Any, width: int, start: Any, offset: Any) -> list[Any]:

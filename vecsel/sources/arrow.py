@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from vecsel.errors import InputError, InputTypeError
 from vecsel.sources.source import SOURCE_ROWS, Columns, Reading, Source
 from vecsel.store.batch import batch_rows
+from vecsel.threads import read_ahead
 
 _SAMPLE_ROWS = 16
 
@@ -94,7 +95,7 @@ class ParquetSource(Source):
         if not self._groups:
             return
         with self._open() as file:
-            yield from map(
-                _columns,
-                file.iter_batches(self._batch_rows, list(self._groups), names, use_threads=False),
+            batches = file.iter_batches(
+                self._batch_rows, list(self._groups), names, use_threads=False
             )
+            yield from read_ahead(map(_columns, batches))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 TEMPORARY = re.compile(r"\.\w{16}\.tmp(-\w+)?")  # what an interrupted `replacing` leaves
+_LARGE_WRITE = 1 << 21
 
 
 def create(path: Path) -> IO[bytes]:
@@ -21,7 +22,10 @@ def create(path: Path) -> IO[bytes]:
 
 
 def write(file: IO[bytes], data: Any) -> None:
-    file.write(data)
+    """Start large writes on their way, so that the sync has little left to wait for."""
+    if (size := file.write(data)) >= _LARGE_WRITE and sys.platform == "linux":
+        # This begins to write changed pages back, and drops only those that are done at once.
+        os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: Path) -> None:

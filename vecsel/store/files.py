@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -52,23 +53,39 @@ def _read(path: Path) -> Any:
 
 
 class _Sink:
-    """Collects bytes in memory, and moves to a file once they are too many to inline."""
+    """Collects bytes in memory, and moves to a file once they are too many to inline.
+
+    A piece is written on another core while the next is made, so it must not change afterwards.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.pieces: list[bytes] = []
         self.size = 0
         self.file: IO[bytes] | None = None
+        self._writing: Future[None] | None = None
 
     def write(self, data: Any) -> None:
         self.size += len(data)
         if self.file is None and self.path is not None and self.size > INLINE_BYTES:
+            self._pool = ThreadPoolExecutor(1)
             self.file = disk.create(self.path)
             disk.write(self.file, b"".join(self.pieces))
         if self.file is None:
             self.pieces.append(bytes(data))
         else:
-            disk.write(self.file, data)
+            self.wait()
+            self._writing = self._pool.submit(disk.write, self.file, data)
+
+    def wait(self) -> None:
+        """Raise if the last piece could not be written."""
+        if self._writing is not None:
+            self._writing.result()
+
+    def close(self) -> None:
+        if self.file is not None:
+            with self.file:
+                self._pool.shutdown()
 
 
 class Files:
@@ -83,11 +100,9 @@ class Files:
     def create_segment(self, fill: Callable[[ArrayWriter], None]) -> Segment:
         name = secrets.randbits(63)
         sink = _Sink(self.path(name, "segment"))
-        try:
+        with contextlib.closing(sink):
             fill(ArrayWriter(sink.write))
-        finally:
-            if sink.file is not None:
-                sink.file.close()
+            sink.wait()
         if sink.file is None or sink.path is None:
             return self.open_segment(name, b"".join(sink.pieces), new=True)
         # Sync first: a commit must never point at unwritten bytes.

@@ -38,7 +38,8 @@ class _Columns:
 
     def _put_blobs(self, name: str, blobs: list[bytes]) -> Integers:
         """Append blobs, and return the offsets before, between and after them."""
-        offsets = np.cumsum([self.spools[name].tell(), *map(len, blobs)])
+        sizes = itertools.chain([self.spools[name].tell()], map(len, blobs))
+        offsets = np.cumsum(np.fromiter(sizes, np.int64, len(blobs) + 1))
         self.spools[name].write(b"".join(blobs))
         return offsets
 

@@ -27,7 +27,7 @@ _DOTLESS_I = ("tr", "az")
 _SUFFIX_AFTER_APOSTROPHE = ("en", "tr")  # their stemmers remove it
 _KEPT = (string.ascii_letters + string.digits + "'").encode()
 # Blanks ASCII's punctuation and lowers its letters, all but I, whose small form varies.
-_COARSE = bytes(
+COARSE = bytes(
     byte if byte > 127 or byte == ord("I") else bytes([byte]).lower()[0] if byte in _KEPT else 32
     for byte in range(256)
 )
@@ -41,7 +41,7 @@ _STOP_WORDS = {
 
 def chunks(text: bytes) -> list[bytes]:
     """Cut UTF-8 quickly where no term can cross. Most chunks recur, so their terms can be kept."""
-    return text.translate(_COARSE).split()
+    return text.translate(COARSE).split()
 
 
 class _OwnStemmer(threading.local):

@@ -1,5 +1,7 @@
 """The integer encoder, against sentence-transformers. It is right on any processor, if slow."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +70,13 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(small_model, kin
     assert_close(vectors, model.encode(texts), 0.999 if bits == 8 else 0.999995)
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
+
+
+def test_threads_that_encode_at_once_get_the_same_vectors(small_model):
+    ours, texts = export.load_model(small_model(pooling="cls")[1], "cpu"), phrases(400, 40)
+    with ThreadPoolExecutor(3) as pool:
+        alone = list(pool.map(lambda text: ours.embed([text], "", "query"), texts))
+    np.testing.assert_array_equal(np.concatenate(alone), ours.embed(texts, "", "query"))
 
 
 def test_a_damaged_export_is_made_again(small_model, tmp_path):

@@ -60,11 +60,17 @@ def _add_nibbles(builder: Any, shorts: Any, signed: Any, unsigned: Any, *, width
 
 
 def _multiply_part(
-    add_words: Any, builder: Any, width: int, arrays: list[Array], groups: list[Any], rows: range
+    add_words: Any,
+    builder: Any,
+    width: int,
+    arrays: list[Array],
+    groups: list[Any],
+    rows: range,
+    lanes: int = LANES,
 ) -> None:
-    (left, right, sums, *_), count = arrays, max(width // 4, LANES // 2)
+    (left, right, sums), count = arrays, max(width // 4, LANES // 2)
     zero, run = constant(I32, count, 0), _SHORT_RUN if add_words is _add_nibbles else 1
-    columns = [(group, I64(lane)) for group in groups for lane in range(0, LANES, count)]
+    columns = [(group, I64(lane)) for group in groups for lane in range(0, lanes, count)]
     places = list(itertools.product(rows, range(len(columns))))
     totals = [cgutils.alloca_once(builder, zero.type) for _ in places]
     for total in totals:
@@ -88,11 +94,10 @@ def _multiply_part(
 
 
 def _multiply_words(
-    add_words: Any, context: Any, builder: Any, signature: Any, arguments: Any
+    add_words: Any, context: Any, builder: Any, signature: Any, arguments: Any, lanes: Any = None
 ) -> None:
-    arrays = [
-        Array(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)
-    ]
+    pairs = zip(signature.args[:3], arguments, strict=False)
+    arrays = [Array(context, builder, *pair) for pair in pairs]
     width, groups = vector_bytes(context), arrays[1].shape[0]
     multiply = functools.partial(_multiply_part, add_words, builder, width, arrays)
     if width == 64:
@@ -100,6 +105,11 @@ def _multiply_words(
             with builder.if_then(builder.icmp_signed("==", groups, I64(count))):
                 multiply(list(map(I64, range(count))), range(TILE_ROWS))
         return
+    if lanes is not None:
+        whole = builder.sdiv(builder.add(lanes, I64(LANES // 2 - 1)), I64(LANES))
+        with builder.if_then(fewer := builder.icmp_signed("<", whole, groups)):
+            multiply([whole], range(TILE_ROWS), LANES // 2)
+        groups = builder.select(fewer, whole, groups)
     with cgutils.for_range(builder, groups) as group:
         for first in range(0, TILE_ROWS, _FEW_ROWS):
             multiply([group.index], range(first, first + _FEW_ROWS))
@@ -130,3 +140,13 @@ def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any)
 def multiply_pairs(typing: Any, weights: Any, values: Any, out: Any) -> Any:
     """The same with two int16 to an item on both sides. Each sum must fit into an int32."""
     return types.void(weights, values, out), functools.partial(_multiply_words, add_pair_products)
+
+
+@intrinsic
+def multiply_first_pairs(typing: Any, weights: Any, values: Any, out: Any, lanes: Any) -> Any:
+    """The same for so many lanes, counted through the groups. Others may be left as they are."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _multiply_words(add_pair_products, context, builder, signature, arguments, arguments[3])
+
+    return types.void(weights, values, out, types.int64), generate

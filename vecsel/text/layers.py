@@ -7,6 +7,9 @@ depend on its batch, to the bit.
 Before a product, each token's features are centred, scaled and turned by Hadamard's transform,
 which spreads the few large ones over their neighbours. Then the token gets its own step.
 Attention's own products are in sixteen bits for any model.
+
+A second thread may help with a run. It takes pieces of each product from a shared board, and is
+waited for only while it holds one.
 """
 
 import math
@@ -16,6 +19,7 @@ import numpy as np
 
 from vecsel.jit import inlined, kernel
 from vecsel.records import Float, Floats, Int, Integers
+from vecsel.simd.atomics import add_to, poll, set_to
 from vecsel.simd.lanes import (
     LANES,
     ROUNDER,
@@ -30,7 +34,13 @@ from vecsel.simd.lanes import (
     store,
     store_shorts,
 )
-from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS, multiply_bytes, multiply_pairs
+from vecsel.simd.tiles import (
+    TILE_GROUPS,
+    TILE_ROWS,
+    multiply_bytes,
+    multiply_first_pairs,
+    multiply_pairs,
+)
 
 TURNED = 64  # features that are turned together
 # In sixteen bits, a token and a row of weights get these lengths, so no sum overflows.
@@ -55,10 +65,7 @@ class Linear(NamedTuple):
 
 
 class Network(NamedTuple):
-    attending: Linear  # queries, keys and values; scores come out as powers of two
-    mixing: Linear
-    widening: Linear
-    narrowing: Linear
+    linears: tuple[Linear, ...]  # as in LINEARS
     norms: Floats  # (1 + 2 * layers, d, 2): a gain and a shift
     words: Floats  # (vocabulary, d)
     positions: Floats  # (positions, d)
@@ -67,7 +74,12 @@ class Network(NamedTuple):
     heads: int
 
 
-LINEARS = Network._fields[:4]
+# The first gives queries, keys and values, whose scores come out as powers of two.
+LINEARS = ("attending", "mixing", "widening", "narrowing")
+_ATTENDING, _NARROWING = np.int64(0), np.int64(3)
+_PIECE = 4  # tiles that a worker takes at once
+# On the board: whether the run has ended; the product; its pieces, the untaken and the unfinished.
+_OVER, _TASK, _PIECES, _LEFT, _OPEN, BOARD = 0, 8, 12, 16, 17, 32
 
 
 class Pack(NamedTuple):
@@ -77,7 +89,9 @@ class Pack(NamedTuple):
     positions: Integers
     texts: Floats  # the number of each token's text
     owners: Integers  # the row of the result that each token adds to
+    tokens: int  # before that last text
     passes: int  # a second one rounds what the first has lost
+    board: Integers  # zeros at first; then the product in hand, and counts of its pieces
 
 
 class Work(NamedTuple):
@@ -90,7 +104,7 @@ class Work(NamedTuple):
     turned: Floats  # the same
     rounded: Floats  # (3, inner features / 2, lanes), of words
     steps: Floats  # (3, 2, lanes): a token's step, and what the weights' 128 adds to its sums
-    tile: Floats  # (3, 8, lanes)
+    tiles: Floats  # (workers, 3, 8, lanes)
 
 
 @inlined
@@ -191,39 +205,67 @@ def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) 
 
 
 @inlined
-def _project(
-    linear: Linear,
-    layer: Int,
-    source: Floats,
-    target: Floats,
-    how: tuple[np.bool_, np.bool_, Int],
-    work: Work,
-) -> None:
-    """Multiply up to three groups. `how` is: after GELU, added to `target`, in so many passes."""
-    (activate, add, passes), groups = how, min(len(source), len(target))
-    weights, before, after = linear.weights[layer], linear.before[layer], linear.after[layer]
-    wide = 2 * weights.shape[1] == len(before)
+def _is_wide(linear: Linear) -> bool:
+    return 2 * linear.weights.shape[2] == linear.before.shape[1]
+
+
+@inlined
+def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats) -> None:
+    """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
+    which, layer, start, again = pack.board[_TASK : _TASK + 4]
+    linear, add = network.linears[which], which & 1
+    weights, after = linear.weights[layer], linear.after[layer]
+    groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
+    target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
+    for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
+        if _is_wide(linear):
+            multiply_first_pairs(weights[tile], rounded, sums, pack.tokens - start * LANES)
+        else:
+            multiply_bytes(weights[tile], rounded, sums)
+        for group in range(groups):
+            step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
+            for row in range(TILE_ROWS):
+                j = tile * TILE_ROWS + row
+                line = after[np.uint64(j)]
+                value = (load(sums, (group, row)) - excess) * step * line[0]
+                value = value + (np.float32(0) if again else line[1])
+                if add or again:
+                    value = value + load(target, (group, j))
+                store(target, (group, j), value)
+
+
+@kernel
+def take_pieces(network: Network, pack: Pack, work: Work, worker: int, patience: int) -> None:
+    """Work on the board's products, until none has come for so many looks or the run is over."""
+    idle = 0
+    while idle <= patience and not poll(pack.board, _OVER):
+        left = add_to(pack.board, _LEFT, -1) if poll(pack.board, _LEFT) > 0 else 0
+        idle = 0 if left > 0 else idle + 1
+        if left > 0:
+            _multiply(network, pack, work, pack.board[_PIECES] - left, work.tiles[worker])
+            add_to(pack.board, _OPEN, -1)
+
+
+@inlined
+def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, work: Work) -> None:
+    """Multiply up to three groups by one of a layer's four matrices, with whoever helps."""
+    linear, board = network.linears[which], pack.board
+    source, before = work.inner if which & 1 else work.hidden[start:], linear.before[layer]
+    groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
+    pieces = linear.weights.shape[1] // _PIECE
     for group in range(groups):
-        _turn(source[group], before, activate, work.turned[group])
-    for done in range(passes):
+        _turn(source[group], before, which == _NARROWING, work.turned[group])
+    for done in range(pack.passes):
         for group in range(groups):
             rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
-            _round_to_pairs(*rounding) if wide else _round_to_bytes(*rounding)
-        for tile in range(len(weights)):
-            if wide:
-                multiply_pairs(weights[tile], work.rounded[:groups], work.tile)
-            else:
-                multiply_bytes(weights[tile], work.rounded[:groups], work.tile)
-            for group in range(groups):
-                step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
-                for row in range(TILE_ROWS):
-                    j = tile * TILE_ROWS + row
-                    line = after[np.uint64(j)]
-                    value = (load(work.tile, (group, row)) - excess) * step * line[0]
-                    value = value + (np.float32(0) if done else line[1])
-                    if add or done:
-                        value = value + load(target, (group, j))
-                    store(target, (group, j), value)
+            _round_to_pairs(*rounding) if _is_wide(linear) else _round_to_bytes(*rounding)
+        for place, value in enumerate((which, layer, start, done)):
+            board[_TASK + place] = value
+        board[_PIECES] = board[_OPEN] = pieces
+        set_to(board, _LEFT, pieces)
+        take_pieces(network, pack, work, np.int64(0), np.int64(0))
+        while poll(board, _OPEN):
+            pass
 
 
 @inlined
@@ -307,29 +349,25 @@ def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -
         _store_pairs(chances, _TOKEN_LENGTH / weight, chances)
         gain = weight / (whole * _TOKEN_LENGTH)
         for low in range(head * size, (head + 1) * size, TILE_ROWS):
-            multiply_pairs(work.values[low:, first >> 1 : stop >> 1].T, work.chances, work.tile)
+            multiply_pairs(work.values[low:, first >> 1 : stop >> 1].T, work.chances, work.tiles[0])
             for row in range(TILE_ROWS):
-                store(out, low + row, load(work.tile, (0, row)) * gain)
+                store(out, low + row, load(work.tiles, (0, 0, row)) * gain)
 
 
 @inlined
 def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: Work) -> None:
-    epsilon, no = network.epsilon, np.bool_(False)
-    plain, added = (no, no, pack.passes), (no, ~no, pack.passes)
     for start in range(0, len(hidden), TILE_GROUPS):
-        block = hidden[start : start + TILE_GROUPS]
-        _project(network.attending, layer, block, work.inner, plain, work)
-        for group in range(len(block)):
+        _project(network, _ATTENDING, layer, start, pack, work)
+        for group in range(min(len(hidden) - start, TILE_GROUPS)):
             _round_heads(work.inner[group], start + group, work)
     for start in range(0, len(hidden), TILE_GROUPS):
         block = hidden[start : start + TILE_GROUPS]
         for group in range(len(block)):
             _attend(network, pack, start + group, work, work.inner[group])
-        _project(network.mixing, layer, work.inner, block, added, work)
-        _normalize(block, network.norms[2 * layer + 1], epsilon)
-        _project(network.widening, layer, block, work.inner, plain, work)
-        _project(network.narrowing, layer, work.inner, block, (~no, ~no, pack.passes), work)
-        _normalize(block, network.norms[2 * layer + 2], epsilon)
+        for which in range(_ATTENDING + 1, _NARROWING + 1):
+            _project(network, which, layer, start, pack, work)
+            if which & 1:
+                _normalize(block, network.norms[2 * layer + 1 + which // 2], network.epsilon)
 
 
 @kernel
@@ -341,8 +379,9 @@ def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> No
         for j in range(len(word)):
             hidden[token >> 4, j, token & 15] = word[j] + position[j]
     _normalize(hidden, network.norms[0], network.epsilon)
-    for layer in range(len(network.mixing.weights)):
+    for layer in range(len(network.norms) // 2):
         _run_layer(network, layer, pack, hidden, work)
+    set_to(pack.board, _OVER, 1)
     for token in range(len(pack.ids)):
         vector = vectors[pack.owners[token]]
         for j in range(len(vector)):

@@ -1,6 +1,9 @@
 """A quantized model, run by our own kernel. This path imports neither torch nor OpenVINO."""
 
+import contextlib
 import mmap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +17,13 @@ from vecsel.simd.lanes import LANES
 from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
 from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
-from vecsel.text.layers import LINEARS, Linear, Network, Pack, Work, run_network
+from vecsel.text.layers import BOARD, LINEARS, Linear, Network, Pack, Work, run_network, take_pieces
 from vecsel.text.reference import Profile, Task
 from vecsel.text.tokens import Tokenizing, packs
 from vecsel.threads import in_chunks
 
 _PACK_TOKENS = 768
+_PATIENCE = 100_000  # idle looks, or a few milliseconds, after which a helper leaves
 _FEW_TOKENS = 10  # too few for their rounding to even out in the mean, so they get a second pass
 
 
@@ -48,20 +52,25 @@ class QuantizedModel(Tokenizing):
             self._file = ArrayFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.name)
         arrays = self._file.arrays
         self.build = Build(*arrays["build"].tolist())
+        linears = tuple(
+            Linear._make(arrays[f"{name}.{part}"] for part in Linear._fields) for name in LINEARS
+        )
         self._network = Network._make(
-            [Linear._make(arrays[f"{name}.{part}"] for part in Linear._fields) for name in LINEARS]
+            [linears]
             + [arrays[name] for name in ("norms", "words", "positions", "biases")]
             + [arrays["epsilon"].item(), self.build.heads]
         )
         self._few = _FEW_TOKENS if self.build.bits == 8 else 0
         self._works: list[Work] = []
+        self._busy: set[int] = set()  # the threads that are encoding
+        self._helper = ThreadPoolExecutor(1)  # starting one for each query would cost a fifth more
 
     def intact(self) -> bool:
         return self._file.intact()
 
     def _new_work(self) -> Work:
-        (most, width), inner = self._network.positions.shape, self._network.widening.after.shape[1]
-        inner = max(inner, 3 * width)  # queries, keys and values pass through the same room
+        most, width = self._network.positions.shape
+        inner = max(linear.after.shape[1] for linear in self._network.linears)
         groups = -(-max(most, _PACK_TOKENS) // LANES) | 1  # odd, so that rows share no cache set
         return Work(
             aligned_floats(groups, width, LANES),
@@ -69,10 +78,8 @@ class QuantizedModel(Tokenizing):
             aligned_floats(width, groups * LANES // 2),
             aligned_floats(3 * self.build.heads, groups * LANES),
             aligned_floats(1, groups * LANES, LANES),
-            *(
-                aligned_floats(TILE_GROUPS, rows, LANES)
-                for rows in (inner, inner, inner // 2, 2, TILE_ROWS)
-            ),
+            *(aligned_floats(TILE_GROUPS, rows, LANES) for rows in (inner, inner, inner // 2, 2)),
+            np.zeros((2, TILE_GROUPS, TILE_ROWS, LANES), np.float32),
         )
 
     def _pack(self, encodings: list[Any]) -> Pack:
@@ -89,15 +96,25 @@ class QuantizedModel(Tokenizing):
         if not self.build.mean:
             owners = np.where(np.diff(texts, prepend=-1), texts, len(encodings))
         passes = 2 if len(ids[0]) <= self._few else 1
-        return Pack(tokens, places, texts.astype(np.float32), owners, passes)
+        count, board = len(tokens) - len(ids[-1]), np.zeros(BOARD, np.int64)
+        return Pack(tokens, places, texts.astype(np.float32), owners, count, passes, board)
 
-    def _sums(self, encodings: list[Any]) -> Floats:
+    def _sums(self, encodings: list[Any], *, alone: bool) -> Floats:
+        """A pack that is `alone` gets a second core, unless another thread is encoding."""
         vectors = np.zeros((len(encodings) + 1, self._network.words.shape[1]), np.float32)
         try:
             work = self._works.pop()
         except IndexError:
             work = self._new_work()
-        run_network(self._network, self._pack(encodings), work, vectors)
+        pack, thread = self._pack(encodings), threading.get_ident()
+        try:
+            self._busy.add(thread)
+            if alone and len(self._busy) == 1 and numba.config.NUMBA_NUM_THREADS > 1:
+                with contextlib.suppress(RuntimeError):  # Python is shutting down
+                    self._helper.submit(take_pieces, self._network, pack, work, 1, _PATIENCE)
+            run_network(self._network, pack, work, vectors)
+        finally:
+            self._busy.discard(thread)
         self._works.append(work)
         return vectors[:-1]
 
@@ -115,7 +132,8 @@ class QuantizedModel(Tokenizing):
 
         def run(part: slice) -> None:
             for batch in batches[part]:
-                vectors[batch] = self._sums([encodings[place] for place in batch])
+                own = [encodings[place] for place in batch]
+                vectors[batch] = self._sums(own, alone=len(batches) == 1)
 
         in_chunks(len(batches), run, most=1)
         if self.build.mean:

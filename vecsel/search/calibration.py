@@ -30,6 +30,12 @@ class Weighing(NamedTuple):
     variance: Doubles
 
 
+def likeness(weights: Floats, other: Floats, steps: Floats) -> float:
+    """Return the cosine between two sets of weights, each dimension counted by its spread."""
+    first, second = steps.astype(np.float64) * weights, steps.astype(np.float64) * other
+    return float(first @ second / max(math.sqrt((first @ first) * (second @ second)), 1e-300))
+
+
 class _Trial:
     """Walks with one set of probes, against what a scan finds for them."""
 

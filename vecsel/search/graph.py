@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vecsel.records import Doubles, Floats, Integers
-from vecsel.search.calibration import MARGINS, Weighing, calibrate
+from vecsel.search.calibration import MARGINS, Weighing, calibrate, likeness
 from vecsel.search.codes import Codes, code_width, make_codes
 from vecsel.search.exact import NOT_LOCAL, Table
 from vecsel.search.links import DEGREE, link
@@ -16,6 +16,7 @@ from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
+_ALIKE = 0.98  # from this likeness, the curves of two weightings differ only as chance has it
 _LAYOUT_VERSION = 7  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
@@ -47,12 +48,16 @@ def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
     ones, weights = np.ones(len(moments.mean), np.float32), variance_weights(moments.spread)
     codes = make_codes(table, ones, NOT_LOCAL)
     graph, copies = _link(table.vectors, make_signs(table, codes, ones, NOT_LOCAL))
-    weighings = [Weighing(codes, ones, NOT_LOCAL), Weighing(codes, weights, NOT_LOCAL)]
+    weighings = {"global": Weighing(codes, weights, NOT_LOCAL)}
+    if likeness(weights, ones, codes.steps) < _ALIKE:
+        weighings["none"] = Weighing(codes, ones, NOT_LOCAL)
     if len(table.spreads) and moments.spread.any():
         local_codes = make_codes(table, weights, moments.variance)
-        weighings.append(Weighing(local_codes, weights, moments.variance))
-    curves = calibrate(table, graph, copies, weighings)
-    return CalibratedGraph(graph, codes, weights, curves[[0, 1, -1]])
+        weighings["local"] = Weighing(local_codes, weights, moments.variance)
+    measured = calibrate(table, graph, copies, list(weighings.values()))
+    curves = dict(zip(weighings, measured, strict=True))
+    chosen = [curves.get(name, curves["global"]) for name in ("none", "global", "local")]
+    return CalibratedGraph(graph, codes, weights, np.array(chosen))
 
 
 def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, ...]]]:

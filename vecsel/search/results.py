@@ -1,6 +1,7 @@
 """Turns rows into hits: at once for one query, and on access for many."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, overload
@@ -31,7 +32,10 @@ class RowMap:
     def __init__(self, segments: list[Segment]) -> None:
         self.segments = segments
         self.bases = [0, *itertools.accumulate(segment.rows for segment in segments)]
-        self._readers = list(map(HitReader, segments))
+
+    @functools.cached_property
+    def _readers(self) -> list[HitReader]:
+        return list(map(HitReader, self.segments))
 
     def by_segment(self, rows: Integers) -> Iterator[tuple[int, Integers, Integers]]:
         """Yield a segment's place, where its rows are among these, and those rows, ascending."""

@@ -12,7 +12,7 @@ from llvmlite.binding import get_host_cpu_features
 from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
 from vecsel.records import Doubles, Floats, Integers
-from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin
+from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin, likeness
 from vecsel.search.codes import Codes, make_codes
 from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
@@ -47,21 +47,16 @@ def search_device(device: str) -> str | None:
     return chosen if (chosen := pick_device(device)).startswith("cuda") else None
 
 
-def _likeness(weights: Floats, other: Floats, steps: Floats) -> float:
-    first, second = steps.astype(np.float64) * weights, steps.astype(np.float64) * other
-    return float(first @ second / max(math.sqrt((first @ first) * (second @ second)), 1e-300))
-
-
 def _choose(graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
     """Return a walk's margin and cost. Weights unlike the calibrated ones get no walk."""
     plain, weighted, local = graph.curves
     known = [(graph.weights, local)]
     if not len(job.variance):
         known = [(graph.weights, weighted), (np.ones_like(job.weights), plain)]
-    likeness = [_likeness(job.weights, weights, graph.codes.steps) for weights, _ in known]
-    if max(likeness) < _FAMILIAR:
+    cosines = [likeness(job.weights, weights, graph.codes.steps) for weights, _ in known]
+    if max(cosines) < _FAMILIAR:
         return 0.0, math.inf
-    same = [pair for pair, cosine in zip(known, likeness, strict=True) if cosine >= _SAME]
+    same = [pair for pair, cosine in zip(known, cosines, strict=True) if cosine >= _SAME]
     choices = [choose_margin(curve, recall) for _, curve in same or known]
     return max(margin for margin, _ in choices), max(cost for _, cost in choices)
 

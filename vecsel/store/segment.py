@@ -198,8 +198,8 @@ class Segment:
     def shared_with(self, other: "Segment") -> Integers:
         """Return this segment's documents whose ids `other` has too."""
         mine, theirs = self.file.arrays["id_hashes"], other.file.arrays["id_hashes"]
-        likely = mine[mine.searchsorted(theirs).clip(max=len(mine) - 1)] == theirs
-        ids = other.ids(other.file.arrays["id_documents"][likely])
+        likely = mine.take(mine.searchsorted(theirs), mode="clip") == theirs
+        ids = other.ids(other.file.arrays["id_documents"][likely]) if likely.any() else []
         return np.array([found[0] for found in map(self.find, ids) if found], np.int64)
 
     def batch(self, documents: Integers, *, unchecked: bool = False) -> Batch:

@@ -76,7 +76,7 @@ class Network(NamedTuple):
 
 # The first gives queries, keys and values, whose scores come out as powers of two.
 LINEARS = ("attending", "mixing", "widening", "narrowing")
-_ATTENDING, _NARROWING = np.int64(0), np.int64(3)
+_ATTENDING, _MIXING, _WIDENING, _NARROWING = np.arange(4)
 _PIECE = 4  # tiles that a worker takes at once
 # On the board: whether the run has ended; the product; its pieces, the untaken and the unfinished.
 _OVER, _TASK, _PIECES, _LEFT, _OPEN, BOARD = 0, 8, 12, 16, 17, 32
@@ -144,11 +144,11 @@ def _turn_eight(rows: Floats, at: Int, step: Int) -> None:
 
 
 @inlined
-def _turn(source: Floats, before: Floats, activate: np.bool_, turned: Floats) -> None:
+def _turn(source: Floats, before: Floats, turned: Floats) -> None:
     for start in range(0, len(before), TURNED):
         for j in range(start, start + TURNED):
-            value, line = load(source, j), before[np.uint64(j)]
-            store(turned, j, (_gelu(value) if activate else value) * line[0] + line[1])
+            line = before[np.uint64(j)]
+            store(turned, j, load(source, j) * line[0] + line[1])
         for step, stride in ((1, 8), (8, 1)):
             for part in range(8):
                 _turn_eight(turned, start + part * stride, step)
@@ -214,6 +214,7 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
     """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
     which, layer, start, again = pack.board[_TASK : _TASK + 4]
     linear, add = network.linears[which], which & 1
+    activate = which == _WIDENING and again == pack.passes - 1
     weights, after = linear.weights[layer], linear.after[layer]
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
@@ -231,7 +232,7 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
                 value = value + (np.float32(0) if again else line[1])
                 if add or again:
                     value = value + load(target, (group, j))
-                store(target, (group, j), value)
+                store(target, (group, j), _gelu(value) if activate else value)
 
 
 @kernel
@@ -254,7 +255,7 @@ def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, w
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     pieces = linear.weights.shape[1] // _PIECE
     for group in range(groups):
-        _turn(source[group], before, which == _NARROWING, work.turned[group])
+        _turn(source[group], before, work.turned[group])
     for done in range(pack.passes):
         for group in range(groups):
             rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
@@ -364,7 +365,7 @@ def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: W
         block = hidden[start : start + TILE_GROUPS]
         for group in range(len(block)):
             _attend(network, pack, start + group, work, work.inner[group])
-        for which in range(_ATTENDING + 1, _NARROWING + 1):
+        for which in range(_MIXING, _NARROWING + 1):
             _project(network, which, layer, start, pack, work)
             if which & 1:
                 _normalize(block, network.norms[2 * layer + 1 + which // 2], network.epsilon)

@@ -181,7 +181,7 @@ def _changed(name, row, value):
         (_changed("vector", 4, None), {}, "row 4 .* null vector"),
         (_changed("vector", 4, [1.0, 2.0]), {}, "row 4 .* has 2 values"),
         (_changed("vector", 4, [1, 2, float("nan"), 4]), {}, "row 4 .* NaN"),
-        (_changed("vector", 4, [1, 2, None, 4]), {}, "row 4 .* null at position 2"),
+        (_changed("vector", 4, [1, 2, None, 4]), {}, "row 4 .* NaN or a null at position 2"),
         (pa.table({"doc": ["a"], "text": ["x"], "vector": [[1.0]]}), {}, "got 1 values a vector"),
     ],
 )
@@ -226,6 +226,27 @@ def test_export_then_ingest_gives_the_same_results(index, tmp_path, columns):
         for hit in ours + theirs:
             hit.score = 0
         assert ours == theirs
+
+
+def test_a_changed_bit_in_an_export_is_noticed(tmp_path):
+    index, vectors, file = vecsel.Index(), embeddings(300, 8), tmp_path / "out.parquet"
+    index.add(vectors)
+    index.export(file)
+    data = bytearray(file.read_bytes())
+    data[data.index(vectors[5].tobytes())] ^= 1
+    file.write_bytes(data)
+    with pytest.raises(vecsel.InputError, match=r"out\.parquet as parquet: it is damaged"):
+        vecsel.Index().ingest(file)
+
+
+def test_an_index_that_a_failed_ingest_left_empty_takes_another_language(path):
+    with vecsel.Index(path) as index, pytest.raises(vecsel.InputError, match="NaN"):
+        index.ingest(pa.table({"text": ["a"], "v": [[float("nan")]]}), vector="v")
+    with vecsel.Index(path, language="de") as index:
+        index.add(vecsel.Document("a", "Die Häuser", vectors=[1.0]))
+    assert len(vecsel.Index(path).search("Haus", mode="keyword")) == 1
+    with pytest.raises(vecsel.InputError, match="this index is in 'de'"):
+        vecsel.Index(path, language="en")
 
 
 def test_an_export_keeps_the_language_and_an_empty_one_loads(tmp_path):

@@ -214,7 +214,7 @@ def test_postings_that_cannot_be_trusted_are_built_again(path, tmp_path, monkeyp
 
 @pytest.mark.parametrize(("step", "slots"), [(1 << 26, 1 << 19), (300, 4)])
 def test_postings_count_every_term_of_every_row(monkeypatch, step, slots):
-    monkeypatch.setattr(inverting, "_STEP_BYTES", step)
+    monkeypatch.setattr("vecsel.store.segment.BATCH_BYTES", step)
     monkeypatch.setattr(inverting, "_FIRST_SLOTS", slots)
     random, pieces = np.random.default_rng(0), [*"abIÉ' .,\n\t中文", "ing", "s ", "  "]
     texts = ["x" + "".join(random.choice(pieces, size)) for size in random.integers(60, size=400)]

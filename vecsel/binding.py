@@ -157,9 +157,6 @@ class ModelBinding:
         self.for_reading(settings)
         return settings
 
-    def enter(self, draft: Draft) -> None:
-        draft.settings = self.adopt(draft.settings)
-
     def for_reading(self, settings: Settings) -> Encoder:
         """Return the encoder, checked against what the index holds."""
         if self._encoder is not None and self._checked is settings:

@@ -91,9 +91,10 @@ def check_finite(vectors: Floats, describe: Callable[[int], str]) -> None:
     """Refuse NaN, infinite and huge values. `describe` names a row for the message."""
     if vectors.size and not -LARGEST_VALUE <= vectors.min() <= vectors.max() <= LARGEST_VALUE:
         row, column = np.argwhere(~(np.abs(vectors) <= LARGEST_VALUE))[0]
-        value = "NaN" if np.isnan(vectors[row, column]) else f"{vectors[row, column]:g}"
+        value = f"{vectors[row, column]:g}".replace("-inf", "inf")
+        named = {"nan": "NaN", "inf": "an infinite or huge value"}  # as float32 holds the latter
         raise InputError(
-            f"{describe(int(row))} has {value} at position {column}; "
+            f"{describe(int(row))} has {named.get(value, value)} at position {column}; "
             f"values must be finite and within ±{LARGEST_VALUE:g}"
         )
 

@@ -80,18 +80,27 @@ class Index(Searchable):
         self._last_view: LocalView | None = None
         try:
             stored = self._store.snapshot().settings
-            if language not in (None, stored.language):
-                raise InputError(
-                    f"got language={language!r}, but this index is in {stored.language!r}"
-                )
-            adopted = self._model.adopt(stored)
+            adopted = self._adopt(stored)
             if not readonly:
                 self._model.store()
             if adopted != stored and not readonly:
-                self._write(self._model.enter)
+                self._write(self._enter)
         except BaseException:
             self.close()
             raise
+
+    def _adopt(self, stored: Settings) -> Settings:
+        """Return the settings with the language and the model asked for, or refuse them."""
+        if self._language not in (None, stored.language):
+            if stored.dimension is not None or self._store.readonly:
+                raise InputError(
+                    f"got language={self._language!r}, but this index is in {stored.language!r}"
+                )
+            stored = dataclasses.replace(stored, language=str(self._language))
+        return self._model.adopt(stored)
+
+    def _enter(self, draft: Draft) -> None:
+        draft.settings = self._adopt(draft.settings)
 
     def close(self) -> None:
         """Wait for a write in progress, then let go of the files. Hits stay readable."""

@@ -75,4 +75,4 @@ def write_predictions(predictions: list[dict[str, Any]], path: Path) -> None:
     names = predictions[0] if predictions else ("id", "label", "probability")
     table = pa.table({name: _array([one[name] for one in predictions]) for name in names})
     with storage_errors(path), replacing(path) as temporary:
-        pq.write_table(table, temporary)
+        pq.write_table(table, temporary, write_page_checksum=True)

@@ -217,7 +217,7 @@ class Reader:
         if (flat := column.flatten()).null_count:
             row, place = divmod(flat.is_null().index(True).as_py(), usual)
             raise InputError(
-                f"the vector in {self._row(first + row)} has a null at position {place}"
+                f"the vector in {self._row(first + row)} has NaN or a null at position {place}"
             )
         values = np.from_dlpack(flat).reshape(len(column), -1)
         vectors = as_floats(values, f"the vectors of {self.source.name}")

@@ -43,7 +43,10 @@ def write_parquet(snapshot: Snapshot, path: Path) -> None:
     with (
         replacing(path) as temporary,
         pq.ParquetWriter(
-            temporary, schema, use_dictionary=["id", "metadata", "before", "after"]
+            temporary,
+            schema,
+            use_dictionary=["id", "metadata", "before", "after"],
+            write_page_checksum=True,
         ) as writer,
         Progress("exporting", snapshot.moments.count, "passages") as bar,
     ):

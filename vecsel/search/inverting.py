@@ -1,6 +1,5 @@
 """Builds a segment's postings from its text."""
 
-import itertools
 import secrets
 from typing import NamedTuple
 
@@ -8,13 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecsel.jit import kernel
-from vecsel.limits import MOST_CHARACTERS
 from vecsel.progress import Progress
 from vecsel.records import Integers
 from vecsel.store.segment import Segment, hash_ids
 from vecsel.text.terms import COARSE, Analyzer
 
-_STEP_BYTES = 1 << 26
 _FIRST_SLOTS = 1 << 19
 _SPACE = 32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -111,7 +108,8 @@ def _read(
     for chunk in pool[:used].tobytes().split():
         terms += analyzer.terms(chunk)
         offsets.append(len(terms))
-    return _Step(first, ends, numbers, np.array(offsets, np.int32)), hash_terms(terms)
+    step = _Step(first, ends, numbers[: ends[-1]].copy(), np.array(offsets, np.int32))
+    return step, hash_terms(terms)
 
 
 @kernel
@@ -138,16 +136,11 @@ def _deal(step: _Step, terms: Integers, cursors: Integers, out: Postings) -> Non
 
 def build_postings(segment: Segment, analyzer: Analyzer) -> Postings:
     segment.check("text")
-    text = segment.file.arrays["text"]
-    bounds = segment.file.arrays["passages"][:, :2].clip(0, len(text))  # a file may lie
-    bounds[:, 1] = bounds[:, 1].clip(bounds[:, 0], bounds[:, 0] + 4 * MOST_CHARACTERS)
-    step_of = np.cumsum(np.diff(bounds)) // _STEP_BYTES
-    firsts = [0, *(np.flatnonzero(np.diff(step_of)) + 1).tolist(), segment.rows]
     steps = []
     with Progress("indexing words", segment.rows, "passages") as bar:
-        for first, stop in itertools.pairwise(firsts):
-            steps.append(_read(text, bounds[first:stop], first, analyzer))
-            bar.update(stop - first)
+        for first, bounds in segment.text_runs():
+            steps.append(_read(segment.file.arrays["text"], bounds, first, analyzer))
+            bar.update(len(bounds))
 
     hashes, terms = np.unique(np.concatenate([own for _, own in steps]), return_inverse=True)
     pieces = np.split(terms.astype(np.int32), np.cumsum([len(own) for _, own in steps])[:-1])

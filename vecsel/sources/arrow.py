@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vecsel.errors import InputError, InputTypeError
+from vecsel.escaping import one_line
 from vecsel.sources.source import SOURCE_ROWS, Columns, Reading, Source
 from vecsel.store.batch import batch_rows
 from vecsel.threads import read_ahead
@@ -88,7 +89,9 @@ class ParquetSource(Source):
         except (pa.ArrowException, OSError, UnicodeError) as error:
             known = Path(self.name).suffix.lower() in (".parquet", ".pq")
             advice = "unpack it, or save it as .parquet, .csv, .tsv, .jsonl, .txt or .md"
-            cause = error if known or isinstance(error, OSError) else advice
+            cause = one_line(str(error)) if known or isinstance(error, OSError) else advice
+            if known and not getattr(error, "errno", None):
+                cause = f"it is damaged, or of another format ({cause})"
             raise InputError(f"cannot read {self.name} as parquet: {cause}") from error
 
     def batches(self, names: list[str]) -> Iterator[Columns]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from vecsel.errors import FormatError
+from vecsel.limits import MOST_CHARACTERS
 from vecsel.records import Floats, Integers, Mask
 from vecsel.store.arrays import ArrayFile, expand_runs
 from vecsel.store.batch import BATCH_BYTES, Batch, batch_rows
@@ -164,6 +165,16 @@ class Segment:
         buffer, bounds = self.file.buffer, self.file.arrays["passages"][rows, :2]
         starts, stops = (bounds + self.file.offsets["text"]).T.tolist()
         return [buffer[start:stop] for start, stop in zip(starts, stops, strict=True)]
+
+    def text_runs(self) -> Iterator[tuple[int, Integers]]:
+        """Cut the rows into runs of bounded text. Return each run's first row and (n, 2) places.
+
+        The places lie within the text, whatever the file says.
+        """
+        bounds = self.file.arrays["passages"][:, :2].clip(0, len(self.file.arrays["text"]))
+        bounds[:, 1] = bounds[:, 1].clip(bounds[:, 0], bounds[:, 0] + 4 * MOST_CHARACTERS)
+        cuts = np.flatnonzero(np.diff(np.cumsum(np.diff(bounds)) // (2 * BATCH_BYTES))) + 1
+        return zip([0, *cuts.tolist()], np.split(bounds, cuts), strict=True)
 
     def surroundings(self, row: int, reach: int) -> tuple[str, str]:
         """Return its document's text before and after a passage, up to `reach` bytes of each."""

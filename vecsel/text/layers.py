@@ -206,7 +206,7 @@ def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) 
 
 @inlined
 def _is_wide(linear: Linear) -> bool:
-    return 2 * linear.weights.shape[2] == linear.before.shape[1]
+    return bool(2 * linear.weights.shape[2] == linear.before.shape[1])
 
 
 @inlined
@@ -236,7 +236,7 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
 
 
 @kernel
-def take_pieces(network: Network, pack: Pack, work: Work, worker: int, patience: int) -> None:
+def take_pieces(network: Network, pack: Pack, work: Work, worker: Int, patience: Int) -> None:
     """Work on the board's products, until none has come for so many looks or the run is over."""
     idle = 0
     while idle <= patience and not poll(pack.board, _OVER):

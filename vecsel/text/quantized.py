@@ -72,14 +72,19 @@ class QuantizedModel(Tokenizing):
         most, width = self._network.positions.shape
         inner = max(linear.after.shape[1] for linear in self._network.linears)
         groups = -(-max(most, _PACK_TOKENS) // LANES) | 1  # odd, so that rows share no cache set
+        tiles = aligned_floats(2, TILE_GROUPS, TILE_ROWS, LANES)
+        tiles.fill(0)  # a product may skip lanes, which must not hold NaN
         return Work(
             aligned_floats(groups, width, LANES),
             aligned_floats(groups, width, LANES),
             aligned_floats(width, groups * LANES // 2),
             aligned_floats(3 * self.build.heads, groups * LANES),
             aligned_floats(1, groups * LANES, LANES),
-            *(aligned_floats(TILE_GROUPS, rows, LANES) for rows in (inner, inner, inner // 2, 2)),
-            np.zeros((2, TILE_GROUPS, TILE_ROWS, LANES), np.float32),
+            aligned_floats(TILE_GROUPS, inner, LANES),
+            aligned_floats(TILE_GROUPS, inner, LANES),
+            aligned_floats(TILE_GROUPS, inner // 2, LANES),
+            aligned_floats(TILE_GROUPS, 2, LANES),
+            tiles,
         )
 
     def _pack(self, encodings: list[Any]) -> Pack:

@@ -76,7 +76,13 @@ def deal(plan: Plan, number: int, readers: list[Reader]) -> None:
             table = _table(join_rows(pieces)).replace_schema_metadata(marks)
             place = plan.parts(shard)
             place.files.create_dir(place.path)
-            pq.write_table(table, (place / name).path, filesystem=place.files, use_dictionary=False)
+            pq.write_table(
+                table,
+                (place / name).path,
+                filesystem=place.files,
+                use_dictionary=False,
+                write_page_checksum=True,
+            )
         waiting.clear()
 
     with storage_errors(Path(plan.root.path)):

@@ -34,8 +34,8 @@ EXACT_ROWS = 256  # up to here, codes save less than they cost
 # From here, signs save more than they cost. With no vector count of bits, they only save reads.
 SIGN_ROWS = 3000 if get_host_cpu_features().get("avx512vpopcntdq") else 30_000
 SIGN_DIMENSIONS = 129  # with fewer, codes take no more room than they do
-GRAPH_ROWS = 60_000  # from here, a segment gets a graph
-GPU_ROWS = 60_000  # from here, a segment is searched on a GPU if there is one
+GRAPH_ROWS = 30_000  # from here, a segment gets a graph
+GPU_ROWS = 30_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
 _MOST_NARROWING = 2.5  # of the margin, as measured for k = 100
 _TILE_GAIN = 1.5  # how much quicker a scan is for a batch

@@ -116,8 +116,10 @@ def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half(
 
 
 INTERRUPTED = """
-import signal, sys, pathlib, ledger, numpy as np, vecsel
+import faulthandler, signal, sys, pathlib, ledger, numpy as np, vecsel
+from concurrent.futures import ThreadPoolExecutor
 from vecsel.store.lock import writer_lock
+faulthandler.dump_traceback_later(300, exit=True)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 path, random, count = pathlib.Path(sys.argv[1]), np.random.default_rng(0), 0
 index = vecsel.Index(path)
@@ -130,6 +132,7 @@ for _ in range(int(sys.argv[2])):
     except KeyboardInterrupt as error:
         kept, count = error, count + 1
     writer_lock(path, wait=False).close()
+ThreadPoolExecutor().submit(index.add, documents).result()  # this thread has kept no lock
 assert ledger.read(index) == {"a": 0, "b": 0}
 print(count)
 """

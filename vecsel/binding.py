@@ -14,6 +14,7 @@ from vecsel.devices import check_device
 from vecsel.errors import FormatError, InputTypeError, ModelError
 from vecsel.records import Floats
 from vecsel.store.draft import Draft
+from vecsel.store.lock import letting_go
 from vecsel.store.snapshot import NETVLAD, ModelRecord, Settings
 from vecsel.text.encoder import Encoder
 from vecsel.text.names import DEFAULT_MODEL, model_name
@@ -75,7 +76,7 @@ class ModelBinding:
         self._encoder: Encoder | None = None
         self._checked: Settings | None = None
         self._rerankers: Rerankers | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def unload(self) -> None:
         self._encoder = self._checked = self._rerankers = None
@@ -108,7 +109,7 @@ class ModelBinding:
         return Encoder(name, self.device, trained.fitted())
 
     def _load(self, name: str) -> Encoder:
-        with self._lock:
+        with letting_go(self._lock), self._lock:
             if self._encoder is None or self._encoder.name != name:
                 self._encoder, self._checked = self._create(name), None
             return self._encoder
@@ -120,7 +121,7 @@ class ModelBinding:
             return None
         if not (names := DEFAULT_RERANKERS.get(language) if name == "auto" else (name,)):
             return None
-        with self._lock:
+        with letting_go(self._lock), self._lock:
             if self._rerankers is None or self._rerankers.names != names:
                 self._rerankers = Rerankers(names, self.device)
             return self._rerankers

@@ -15,6 +15,7 @@ from vecsel.search.codes import weighted_rows
 from vecsel.search.exact import NOT_LOCAL, WHOLE, Job, Table
 from vecsel.search.scope import Scope
 from vecsel.store.batch import batch_rows
+from vecsel.store.lock import letting_go
 from vecsel.weights import local_drift
 
 # Between vectors of length 1: the rounding of both, of the result, and of partial sums.
@@ -23,7 +24,7 @@ _MOST_DRIFT = 1e-3
 _MOST_DEPTH = 1 << 16  # past this and 4k, too many rows tie for the card to be of use
 _LISTED = 1 << 24  # rows fetched at once, for all queries
 
-_turn = threading.Lock()  # FAISS's GPU resources serve one thread at a time
+_turn = threading.RLock()  # FAISS's GPU resources serve one thread at a time
 _owner: list[int] = []  # the process that has used the card; CUDA does not survive a fork
 _log = logging.getLogger("vecsel")
 
@@ -121,7 +122,7 @@ class Resident:
             return None
         if not len(self._table.spreads):  # local weights are then the global ones
             job = job._replace(variance=NOT_LOCAL)
-        with _turn:
+        with letting_go(_turn), _turn:
             _owner[:] = [os.getpid()]
             try:
                 return list(self._lists(job, scope))

@@ -24,6 +24,7 @@ from vecsel.search.signs import Signs, make_signs
 from vecsel.search.tiled import is_tiled, scan_batch
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
 from vecsel.store.files import Files
+from vecsel.store.lock import letting_go
 from vecsel.store.segment import Segment
 from vecsel.weights import Moments, local_drift
 
@@ -96,7 +97,7 @@ class Router:
         self._signs: dict[bool, tuple[Codes, Signs]] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
-        self._turns: dict[int, threading.Lock] = {}  # by process
+        self._turns: dict[int, threading.RLock] = {}  # by process
 
     @functools.cached_property
     def resident(self) -> "Resident | None":
@@ -190,7 +191,8 @@ class Router:
         if graph is not None and codes is graph.codes:
             return graph.graph.signs
         # A batch's threads may all come here at once. A lock held at a fork is not the child's.
-        with self._turns.setdefault(os.getpid(), threading.Lock()):
+        turn = self._turns.setdefault(os.getpid(), threading.RLock())
+        with letting_go(turn), turn:
             if (known := self._signs.get(local)) is None or known[0] is not codes:
                 self.segment.check("vectors", "spreads")
                 weights = job.weights if local else np.ones_like(job.weights)

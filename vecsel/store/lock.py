@@ -4,11 +4,13 @@ Closing a file lets go of it, in one step. A lock library's release is Python co
 can stop half way, leaving every other writer waiting.
 """
 
+import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -45,9 +47,27 @@ else:
     )
 
 
+@contextlib.contextmanager
+def letting_go(*locks: "threading.RLock") -> Iterator[None]:
+    """After an error, release these if this thread still holds them. It must not hold them now.
+
+    In Python 3.14, Ctrl-C can land after a `with` has taken a lock and before it guards it.
+    """
+    try:
+        yield
+    except GeneratorExit:  # left suspended by Ctrl-C, and closed at any later time
+        raise
+    except BaseException:
+        for lock in locks:
+            with contextlib.suppress(RuntimeError):
+                while True:
+                    lock.release()
+        raise
+
+
 def writer_lock(folder: Path, *, wait: bool = True) -> IO[bytes]:
     """Return the locked file, for a `with`. Without `wait`, raise OSError if the lock is held."""
-    with _opening:
+    with letting_go(_opening), _opening:
         file = (folder / LOCK).open("wb", buffering=0)
         _held[:] = [*(other for other in _held if other() is not None), weakref.ref(file)]
     try:

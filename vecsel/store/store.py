@@ -14,7 +14,7 @@ from vecsel.store.database import storage_errors
 from vecsel.store.draft import Draft
 from vecsel.store.files import Files
 from vecsel.store.journal import JOURNAL
-from vecsel.store.lock import writer_lock
+from vecsel.store.lock import letting_go, writer_lock
 from vecsel.store.segment import damage_error
 from vecsel.store.snapshot import Settings, Snapshot
 
@@ -25,7 +25,7 @@ class Store:
         self.folder, self.readonly, self.files = folder, readonly, Files(folder)
         self._snapshot: Snapshot | None = Snapshot(settings)
         self._catalogue: Catalogue | None = None
-        self._turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+        self._turns: dict[int, threading.RLock] = {}  # by process: a fork may copy a held lock
         self._writer: tuple[int, int] | None = None  # process and thread
         if folder is not None:
             with storage_errors(folder):
@@ -50,14 +50,19 @@ class Store:
     def _refresh(self, catalogue: Catalogue) -> None:
         if (writer := self._writer) is not None and writer[0] == os.getpid():
             return  # while this process holds the writer lock, no other can commit
-        with catalogue.database.mutex, storage_errors(self.folder):
+        mutex = catalogue.database.mutex
+        with letting_go(mutex), mutex, storage_errors(self.folder):
             if self._snapshot is not None:
                 self._snapshot = catalogue.refresh(self._snapshot)
 
-    def _turn(self) -> threading.Lock:
+    def _turn(self) -> threading.RLock:
         if self._writer == (os.getpid(), threading.get_ident()):
             raise InputError("cannot write to or close an index from inside one of its own writes")
-        return self._turns.setdefault(os.getpid(), threading.Lock())
+        return self._turns.setdefault(os.getpid(), threading.RLock())
+
+    @property
+    def _mutexes(self) -> list[threading.RLock]:
+        return [self._catalogue.database.mutex] if self._catalogue else []
 
     def _lock(self) -> contextlib.AbstractContextManager[object]:
         if self._catalogue is None:
@@ -74,7 +79,8 @@ class Store:
         if self.readonly:
             raise ReadOnlyError("this index was opened with readonly=True")
         self.snapshot()  # a closed index takes no lock
-        with self._turn(), self._lock():
+        turn = self._turn()
+        with letting_go(turn, *self._mutexes), turn, self._lock():
             if self._catalogue is not None:
                 self._refresh(self._catalogue)  # from SQLite itself: a stale list would lose data
             try:
@@ -161,7 +167,8 @@ class Store:
         return snapshot
 
     def close(self) -> None:
-        with self._turn():
+        turn = self._turn()
+        with letting_go(turn, *self._mutexes), turn:
             if self._catalogue is None:
                 self._snapshot = None
                 return

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 
 from vecsel.records import Floats
+from vecsel.store.lock import letting_go
 from vecsel.text.reference import (
     FINGERPRINT_PAIR,
     FINGERPRINT_TEXT,
@@ -70,9 +71,9 @@ class _Network(Tokenizing):
         # Read once, so that the cache may be deleted while this process runs.
         self._core, self._float32 = import_openvino().Core(), float32
         self._graph = self._core.read_model(str(folder / "model.xml"))
-        self._request, self._lock = self._compile(1).create_infer_request(), threading.Lock()
+        self._request, self._lock = self._compile(1).create_infer_request(), threading.RLock()
         self._bulk_requests: list[Any] = []
-        self._bulk_lock = threading.Lock()  # its own, so that a query never waits for an ingest
+        self._bulk_lock = threading.RLock()  # its own, so that a query never waits for an ingest
 
     def _compile(self, streams: int) -> Any:
         # Pinning would also tie the caller's thread, and any that it starts, to one core.
@@ -94,11 +95,11 @@ class _Network(Tokenizing):
     def _infer(self, encodings: list[Any], keep: Keep) -> None:
         work = self._work(encodings)
         if sum(map(len, encodings)) >= _BULK_TOKENS:
-            with self._bulk_lock:
+            with letting_go(self._bulk_lock), self._bulk_lock:
                 self._run_in_bulk(work, keep)
             return
         for batch, tensors in work:
-            with self._lock:
+            with letting_go(self._lock), self._lock:
                 keep(batch, self._request.infer(tensors, share_outputs=True)[0])
 
     def _run_in_bulk(self, work: Work, keep: Keep) -> None:

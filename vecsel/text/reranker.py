@@ -6,6 +6,7 @@ import numpy as np
 
 from vecsel.errors import ModelError
 from vecsel.records import Floats
+from vecsel.store.lock import letting_go
 from vecsel.text.encoder import claim_process, refuse_after_fork
 from vecsel.text.split import CHARACTERS_A_TOKEN, fit_spans
 from vecsel.text.terms import Analyzer
@@ -70,13 +71,13 @@ class Rerankers:
         self.names, self._device = names, device
         self.first = Reranker(names[0], device)
         self._referee: Reranker | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Most calls do without the referee, but no later call should have to download it.
         if not all(map(is_exported_pair_model, names[1:])):
             self.referee()
 
     def referee(self) -> Reranker | None:
-        with self._lock:
+        with letting_go(self._lock), self._lock:
             if self._referee is None and len(self.names) > 1:
                 self._referee = Reranker(self.names[1], self._device)
             return self._referee

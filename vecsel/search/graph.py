@@ -16,7 +16,7 @@ from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_ALIKE = 0.98  # from this likeness, the curves of two weightings differ only as chance has it
+_ALIKE = 0.98  # from this likeness, one curve has room enough for both weightings
 _LAYOUT_VERSION = 7  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 

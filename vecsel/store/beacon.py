@@ -5,6 +5,7 @@ catalogue, but it is never ahead of one that is whole.
 """
 
 import contextlib
+import functools
 import os
 import struct
 import time
@@ -25,6 +26,7 @@ class Mark(NamedTuple):
     settled: bool  # if not, the commit after this version has begun, and may or may not land
 
 
+@functools.lru_cache(16)
 def _packed(version: int, settled: bool) -> bytes:
     fields = _FIELDS.pack(version, settled)
     return fields + xxh3_64_digest(fields)
@@ -33,15 +35,13 @@ def _packed(version: int, settled: bool) -> bytes:
 class Beacon:
     def __init__(self, folder: Path) -> None:
         self._path, self._trusted_until = folder / BEACON, 0.0
-        self._descriptor, self._expected = -1, (0, _packed(0, True))
+        self._descriptor = -1
 
     def shows(self, version: int) -> bool:
         """Tell whether no commit after this version has begun. False means that it is unknown."""
         if self._descriptor < 0 or time.monotonic() > self._trusted_until:
             return False
-        if (known := self._expected)[0] != version:
-            known = self._expected = version, _packed(version, True)
-        return os.pread(self._descriptor, _SIZE, 0) == known[1]
+        return os.pread(self._descriptor, _SIZE, 0) == _packed(version, True)
 
     def watch(self) -> None:
         """Open the file for `shows`. Someone may remove it, so that holds only for a moment."""

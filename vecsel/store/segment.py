@@ -200,8 +200,7 @@ class Segment:
             first, id_start, _, stop, id_end = _unpack_document(self.file.buffer, at)
             if not (0 <= first < stop <= self.rows and 0 <= document < self.documents):
                 raise self.file.damaged("it was changed while it was open")
-            at = self.file.offsets["ids"]
-            if self.file.buffer[at + id_start : at + id_end] == id:
+            if self._blob("ids", id_start, id_end) == id:
                 return document, first, stop
             place += 1
         return None

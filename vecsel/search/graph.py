@@ -16,7 +16,8 @@ from vecsel.store.segment import Segment
 from vecsel.weights import Moments, variance_weights
 
 _ENTRIES = 256
-_ALIKE = 0.98  # from this likeness, one curve has room enough for both weightings
+_ALIKE = 0.98  # from this likeness, a search without weights is not calibrated on its own
+_PLAIN_MISSES = 1.5  # it then misses about this many times as much at one margin, as measured
 _LAYOUT_VERSION = 7  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
@@ -56,8 +57,10 @@ def build_graph(table: Table, moments: Moments) -> CalibratedGraph:
         weighings["local"] = Weighing(local_codes, weights, moments.variance)
     measured = calibrate(table, graph, copies, list(weighings.values()))
     curves = dict(zip(weighings, measured, strict=True))
-    chosen = [curves.get(name, curves["global"]) for name in ("none", "global", "local")]
-    return CalibratedGraph(graph, codes, weights, np.array(chosen))
+    weighted = curves["global"]
+    plain = curves.get("none", weighted * [[_PLAIN_MISSES], [1]])
+    chosen = np.array([plain, weighted, curves.get("local", weighted)])
+    return CalibratedGraph(graph, codes, weights, chosen)
 
 
 def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, ...]]]:

@@ -82,13 +82,6 @@ class Router:
         self.segment, self._files, self._device = segment, files, device
         if len(segment.file.buffer) <= CHECKED_BYTES:
             segment.check()
-        self.table = Table(
-            segment.vectors,
-            segment.document_of,
-            segment.first_rows,
-            segment.spread_of,
-            segment.spreads,
-        )
         self.scopes, self.lexicon = Scopes(segment), Lexicon(segment, files, language)
         self._graph: CalibratedGraph | None = None
         self._damaged_graph: tuple[int, int] | None = None
@@ -98,6 +91,11 @@ class Router:
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
         self._turns: dict[int, threading.RLock] = {}  # by process
+
+    @functools.cached_property
+    def table(self) -> Table:
+        own = self.segment
+        return Table(own.vectors, own.document_of, own.first_rows, own.spread_of, own.spreads)
 
     @functools.cached_property
     def resident(self) -> "Resident | None":

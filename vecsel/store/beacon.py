@@ -6,6 +6,7 @@ catalogue, but it is never ahead of one that is whole.
 
 import contextlib
 import functools
+import io
 import os
 import struct
 import time
@@ -55,7 +56,7 @@ class Beacon:
 
     def read(self) -> Mark | None:
         """Return None if the file is missing or damaged."""
-        with contextlib.suppress(FileNotFoundError, struct.error), self._path.open("rb") as file:
+        with contextlib.suppress(FileNotFoundError, struct.error), io.FileIO(self._path) as file:
             data = file.read(_SIZE)
             version, settled = _FIELDS.unpack_from(data)
             if data == _packed(version, bool(settled)):

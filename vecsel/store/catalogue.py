@@ -117,6 +117,11 @@ class Catalogue:
         with contextlib.suppress(OSError):  # readers then ask SQLite
             self.beacon.write(Mark(new.version, settled=True))
 
+    def catch_up(self) -> None:
+        """Note that the caller holds the last commit, so that `refresh` need not read it back."""
+        with contextlib.suppress(sqlite3.DatabaseError):  # the commit stands all the same
+            self.database.mark_seen(self.database.data_version())
+
     def check_pages(self) -> None:
         (verdict,) = self.database.reader.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":

@@ -18,6 +18,7 @@ from vecsel.store.snapshot import Part, Settings, Snapshot
 from vecsel.weights import Moments
 
 SEGMENT_ROWS = 1 << 21  # bounds the memory and the time that one graph takes to build
+_FEW_DOCUMENTS = 16  # up to here, ids are looked up one by one
 
 
 def _moments(segment: Segment, documents: Integers) -> Moments:
@@ -49,12 +50,25 @@ class Draft:
             self.journal.finish()
 
     def append(self, batches: Iterable[Batch]) -> int:
-        """Add documents, whose ids must differ, and return how many they replace."""
+        """Add documents, by distinct ids, to an unchanged draft. Return how many they replace."""
+        counted = map(self._count, batches)
+        head = list(itertools.islice(counted, 1))
+        if head and len(head[0].ids) <= _FEW_DOCUMENTS:
+            head += itertools.islice(counted, 1)
+            if len(head) == 1:
+                return self._append_few(head[0])
         replaced = 0
-        for segment in self._write(map(self._count, batches)):
+        for segment in self._write(itertools.chain(head, counted)):
             for place, part in enumerate(self.parts):
                 replaced += self._remove(place, part.segment.shared_with(segment))
             self.parts.append(Part(segment))
+        return replaced
+
+    def _append_few(self, batch: Batch) -> int:
+        """Most small adds make a merge due. Writing them straight into its result saves a write."""
+        replaced, end = self.delete(map(bytes.decode, batch.ids), missing_ok=True), len(self.parts)
+        due = self.inline_merge(coming=len(batch.vectors))
+        self.merge(due[0] if due and due[1] == end else end, end, [batch])
         return replaced
 
     def _count(self, batch: Batch) -> Batch:
@@ -101,26 +115,31 @@ class Draft:
             self.parts[place] = part.without(documents)
         return len(documents)
 
-    def merge(self, start: int, stop: int) -> None:
-        """Rewrite neighbouring parts as one, in the same order and without their dead rows."""
+    def merge(self, start: int, stop: int, more: Iterable[Batch] = ()) -> None:
+        """Rewrite neighbouring parts and `more` as one, in order and without their dead rows."""
         parts = self.parts[start:stop]
         batches = itertools.chain.from_iterable(part.segment.batches(part.alive) for part in parts)
-        self.parts[start:stop] = map(Part, self._write(batches))
+        self.parts[start:stop] = map(Part, self._write(itertools.chain(batches, more)))
 
-    def due_merge(self) -> tuple[int, int] | None:
-        """Return a run of parts that is worth merging.
+    def due_merge(self, coming: int = 0) -> tuple[int, int] | None:
+        """Return a run of parts that is worth merging, if so many more rows are `coming`.
 
         A part is merged once the parts after it reach a third of its size, so there are O(log n)
         parts and a row is rewritten O(log n) times. It is rewritten alone once a quarter is dead.
         """
         sizes = [part.passages for part in self.parts]
         for place, part in enumerate(self.parts):
-            later = sum(sizes[place + 1 :])
+            later = sum(sizes[place + 1 :]) + coming
             if later and 3 * later >= sizes[place] and sizes[place] + later <= SEGMENT_ROWS:
                 return place, len(sizes)
             if 4 * sizes[place] < 3 * part.segment.rows:
                 return place, place + 1
         return None
+
+    def inline_merge(self, coming: int = 0) -> tuple[int, int] | None:
+        """The same, if the run is small enough to be merged in the commit that makes it due."""
+        due = self.due_merge(coming)
+        return due if due and all(part.segment.inline for part in self.parts[slice(*due)]) else None
 
     def any_merge(self) -> tuple[int, int] | None:
         """Return a run of parts that fit into one segment, or else a part with dead rows."""

@@ -14,7 +14,7 @@ from vecsel.errors import FormatError
 from vecsel.limits import MOST_CHARACTERS
 from vecsel.records import Floats, Integers, Mask
 from vecsel.store.arrays import ArrayFile, expand_runs
-from vecsel.store.batch import BATCH_BYTES, Batch, batch_rows
+from vecsel.store.batch import BATCH_BYTES, BATCH_ROWS, Batch, batch_rows
 
 # name: (dtype, columns), where None stands for the dimension. docs/storage.md describes them.
 LAYOUT: dict[str, tuple[str, tuple[int | None, ...]]] = {
@@ -220,14 +220,14 @@ class Segment:
         rows = expand_runs(self.first_rows[documents], counts)
         passages: NDArray[Any] = self.file.arrays["passages"][rows]
         passages[:, :2] -= np.repeat(table[documents, 2], counts)[:, None]
-        distinct, picks = np.unique(passages[:, 4], return_inverse=True)
-        records = self.records(distinct)
+        distinct = set(picks := passages[:, 4].tolist())
+        records = dict(zip(distinct, self.records(np.array([*distinct], np.int64)), strict=True))
         return Batch(
             ids=self.ids(documents),
             texts=self._blobs("text", table[:, 2], documents),
             counts=counts,
             spans=passages[:, :4],
-            records=[records[pick] for pick in picks.tolist()],
+            records=[records[pick] for pick in picks],
             vectors=self.vectors[rows],
         )
 
@@ -237,6 +237,8 @@ class Segment:
     def groups(self, alive: Mask | None) -> list[Integers]:
         """Return the documents that are alive, in order, in groups of a batch's size."""
         documents = self.live_documents(alive)
+        if self.rows <= BATCH_ROWS and len(self.file.buffer) <= BATCH_BYTES:
+            return [documents] if len(documents) else []
         rows, _, text = self.file.arrays["documents"][documents].T
         places = rows // batch_rows(self.vectors[0].nbytes) + text // BATCH_BYTES
         return np.split(documents, np.flatnonzero(np.diff(places)) + 1) if len(documents) else []

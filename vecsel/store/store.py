@@ -91,13 +91,15 @@ class Store:
                 with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped
                     self._sweep()
 
+    def _leftovers(self) -> list[Path]:
+        return list(self.files.leftovers({part.segment.name for part in self.snapshot().parts}))
+
     def _sweep(self) -> None:
-        if self._catalogue is None or self._catalogue.in_doubt():
+        if self._catalogue is None or not self._leftovers() or self._catalogue.in_doubt():
             return
         # Ask the catalogue what to keep: an interrupted commit may still have landed.
         self._refresh(self._catalogue)
-        keep = {part.segment.name for part in self.snapshot().parts}
-        if leftovers := list(self.files.leftovers(keep)):
+        if leftovers := self._leftovers():
             self._catalogue.checkpoint()
         for path in leftovers:
             disk.remove(path)
@@ -108,7 +110,8 @@ class Store:
         with storage_errors(self.folder):
             draft = Draft(self.snapshot(), self.files)
             yield draft
-            self._merge_inline(draft)
+            if due := draft.inline_merge():  # here, it needs no sync of its own
+                draft.merge(*due)
             snapshot = draft.finish()
             if self._catalogue is None:
                 self._snapshot = snapshot
@@ -116,13 +119,7 @@ class Store:
             with self._catalogue.database.mutex:
                 self._catalogue.commit(draft.base, snapshot)
                 self._snapshot = snapshot
-
-    @staticmethod
-    def _merge_inline(draft: Draft) -> None:
-        """Do the small merges in the same commit, which saves them a sync of their own."""
-        due = draft.due_merge()
-        if due and all(part.segment.inline for part in draft.parts[slice(*due)]):
-            draft.merge(*due)
+                self._catalogue.catch_up()
 
     def merge_due(
         self, choose: Callable[[Draft], tuple[int, int] | None] = Draft.due_merge

@@ -76,12 +76,12 @@ class Route:
         functions = {
             "exact": "search_exactly",
             "scan": "scan_batch",
-            "signs": "sift",
             "graph": "walk",
             "gpu": "search_lists",
         }
         for route, function in functions.items():
             monkeypatch.setattr(routes, function, self._counted(route, getattr(routes, function)))
+        monkeypatch.setattr(routes.Sifter, "sift", self._counted("signs", routes.Sifter.sift))
 
     def _counted(self, route, function):
         def call(*arguments):

@@ -186,6 +186,29 @@ def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
     assert found[0] == found[1]
 
 
+@pytest.mark.parametrize("dimension", [100, 600])
+def test_stripes_change_no_result(monkeypatch, dimension):
+    """A scope's first query reads the signs as they are. At this recall, any slip would show."""
+    Route("signs", monkeypatch)
+    index, _ = filled(embeddings(17_003, dimension))
+    queries, scopes = embeddings(7, dimension, seed=1), [None, {"side": True}, {"n": {"$lt": 3}}]
+    first = [[index.search(one, where=where, recall=0.1) for where in scopes] for one in queries]
+    for where, expected in zip(scopes, zip(*first, strict=True), strict=True):
+        assert tuple(index.search_many(queries, where=where, recall=0.1)) == expected
+        assert tuple(index.search(one, where=where, recall=0.1) for one in queries) == expected
+
+
+@pytest.mark.parametrize("recall", [0.9, 0.99])
+@pytest.mark.parametrize("name", ["scan", "signs"])
+def test_a_scan_keeps_the_recall_where_all_rows_nearly_tie(monkeypatch, name, recall):
+    route, random = Route(name, monkeypatch), np.random.default_rng(0)
+    axes = np.linalg.qr(random.normal(size=(384, 384)))[0]
+    index, oracle = filled(random.normal(size=(3000, 384)) * np.repeat([0.01, 1], [40, 344]) @ axes)
+    queries = random.normal(size=(500, 40)) @ axes[:40]
+    assert oracle.search_recall(index, queries, weighting="none", recall=recall) >= recall
+    assert route.calls[name]
+
+
 @pytest.mark.parametrize("weighting", ["global", "local"])
 def test_a_hopeless_walk_gives_up_early_and_signs_take_over(monkeypatch, path, weighting):
     route = Route("graph", monkeypatch)
@@ -312,7 +335,9 @@ def test_kernels_are_right_without_avx512(target):
         import pytest
         from conftest import Route
         from oracle import Oracle, as_documents, embeddings
-        import test_mismatches, test_tiles, vecsel
+        import test_mismatches, test_routes, test_tiles, vecsel
+        with pytest.MonkeyPatch.context() as patch:
+            test_routes.test_stripes_change_no_result(patch, 100)
         test_mismatches.test_counts_are_exact_up_to_the_longest_row()
         for kind in range(len(test_tiles.KINDS)):
             test_tiles.test_products_are_exact_up_to_the_largest_values(kind)

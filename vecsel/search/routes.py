@@ -19,10 +19,11 @@ from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_li
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
 from vecsel.search.scope import Scope, Scopes
-from vecsel.search.sieve import sift
+from vecsel.search.sift import Sifter
 from vecsel.search.signs import Signs, make_signs
 from vecsel.search.tiled import is_tiled, scan_batch
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
+from vecsel.simd.mismatches import STRIPED
 from vecsel.store.files import Files
 from vecsel.store.lock import letting_go
 from vecsel.store.segment import Segment
@@ -32,8 +33,8 @@ if TYPE_CHECKING:
     from vecsel.gpu.resident import Resident
 
 EXACT_ROWS = 256  # up to here, codes save less than they cost
-# From here, signs save more than they cost. With no vector count of bits, they only save reads.
-SIGN_ROWS = 3000 if get_host_cpu_features().get("avx512vpopcntdq") else 30_000
+# From here, signs save more than they cost. With no quick way to count bits, they only save reads.
+SIGN_ROWS = 3000 if STRIPED or get_host_cpu_features().get("avx512vpopcntdq") else 30_000
 SIGN_DIMENSIONS = 129  # with fewer, codes take no more room than they do
 GRAPH_ROWS = 30_000  # from here, a segment gets a graph
 GPU_ROWS = 30_000  # from here, a segment is searched on a GPU if there is one
@@ -75,6 +76,14 @@ def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
     return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, 1), 4)
 
 
+def _sifts(job: Job, scope: Scope) -> bool:
+    dimension, k = len(job.weights), job.scores.shape[1]
+    if scope.count < SIGN_ROWS or dimension < SIGN_DIMENSIONS:
+        return False
+    # Only stripes beat tiles, and only while few rows are left for the codes, as measured.
+    return not is_tiled(job) or (STRIPED and k <= min(scope.count / 400, dimension / 7))
+
+
 class Router:
     """Holds what is derived from one segment. Codes and the graph are loaded when first needed."""
 
@@ -87,7 +96,7 @@ class Router:
         self._damaged_graph: tuple[int, int] | None = None
         self._codes: Codes | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
-        self._signs: dict[bool, tuple[Codes, Signs]] = {}  # by whether the weights are local
+        self._sifters: dict[bool, Sifter] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
         self._scratches: list[Scratch] = []
         self._turns: dict[int, threading.RLock] = {}  # by process
@@ -184,29 +193,29 @@ class Router:
         self._codes = codes
         return codes
 
-    def _signs_for(self, job: Job, codes: Codes) -> Signs:
-        local, graph = len(job.variance) > 0, self.graph()
-        if graph is not None and codes is graph.codes:
-            return graph.graph.signs
+    def _sifter(self, job: Job, codes: Codes) -> Sifter:
+        local = len(job.variance) > 0
+        if (known := self._sifters.get(local)) is not None and known.codes is codes:
+            return known
         # A batch's threads may all come here at once. A lock held at a fork is not the child's.
         turn = self._turns.setdefault(os.getpid(), threading.RLock())
         with letting_go(turn), turn:
-            if (known := self._signs.get(local)) is None or known[0] is not codes:
-                self.segment.check("vectors", "spreads")
-                weights = job.weights if local else np.ones_like(job.weights)
-                signs = make_signs(self.table, codes, weights, job.variance)
-                known = self._signs[local] = codes, signs
-            return known[1]
+            if (known := self._sifters.get(local)) is None or known.codes is not codes:
+                known = self._sifters[local] = Sifter(self.table, codes, self._signs(job, codes))
+            return known
 
-    def _sifts(self, job: Job, scope: Scope) -> bool:
-        enough = scope.count >= SIGN_ROWS and len(job.weights) >= SIGN_DIMENSIONS
-        return enough and not is_tiled(job)
+    def _signs(self, job: Job, codes: Codes) -> Signs:
+        if (graph := self.graph()) is not None and codes is graph.codes:
+            return graph.graph.signs
+        self.segment.check("vectors", "spreads")
+        weights = job.weights if len(job.variance) else np.ones_like(job.weights)
+        return make_signs(self.table, codes, weights, job.variance)
 
-    def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, errors: float) -> None:
-        if self._sifts(job, scope):
-            sift(self.table, codes, self._signs_for(job, codes), job, base, scope.rows, errors)
+    def _scan(self, job: Job, codes: Codes, base: int, scope: Scope, recall: float) -> None:
+        if _sifts(job, scope):
+            self._sifter(job, codes).sift(job, base, scope.rows, recall)
         else:
-            scan_batch(self.table, codes, job, base, scope.rows, errors)
+            scan_batch(self.table, codes, job, base, scope.rows, error_allowance(recall))
 
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
@@ -239,7 +248,7 @@ class Router:
         growth = math.sqrt(max(job.scores.shape[1] / WALK_K, 1))
         cost *= math.sqrt(growth * self.segment.rows / scope.count)
         if graph is None or cost > budget / (_TILE_GAIN if is_tiled(job) else 1):
-            self._scan(job, codes, base, scope, errors)
+            self._scan(job, codes, base, scope, recall)
             return
         try:
             scratch = self._scratches.pop()
@@ -253,7 +262,7 @@ class Router:
         self._scratches.append(scratch)
         if gave_up:
             left = np.flatnonzero(spent < 0)
-            job.redo(left, lambda rest: self._scan(rest, codes, base, scope, errors))
+            job.redo(left, lambda rest: self._scan(rest, codes, base, scope, recall))
 
     def _margin(self, graph: CalibratedGraph, job: Job, recall: float) -> tuple[float, float]:
         plan, local = self._plan, len(job.variance) > 0

@@ -22,7 +22,7 @@ AHEAD = 48  # rows between the fetching of codes and their use
 
 
 @inlined
-def _guess_kth(bounds: Floats, k: Int) -> Float:
+def guess_kth(bounds: Floats, k: Int) -> Float:
     """Return a value that somewhat more than k bounds exceed: the mean of 2.7 k maxima."""
     step, maxima = LANES * (k // 6 + 1), splat(0)
     if len(bounds) < 2 * step:
@@ -44,7 +44,7 @@ def is_scattered(rows: Integers) -> bool:
 
 @inlined
 def offer_best(table: Table, job: Job, query: Int, base: Int, block: Bounded) -> None:
-    guess = _guess_kth(block.bounds[: len(block.rows)], job.scores.shape[1])
+    guess = guess_kth(block.bounds[: len(block.rows)], job.scores.shape[1])
     rescore(table, job, query, base, block, WHOLE, guess)
 
 

@@ -1,20 +1,17 @@
-"""The scan for a few queries: signs rule most rows out before their codes are read."""
+"""From rows' rough bounds to their codes, with which a walk and a scan by signs both end."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from vecsel.jit import fixed_kernel, inlined
+from vecsel.jit import inlined
 from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes
-from vecsel.search.estimates import Int8, query_for_codes, query_room, start_estimates
-from vecsel.search.exact import WHOLE, Bounded, Job, Table
-from vecsel.search.scan import AHEAD, is_scattered, scan_block
-from vecsel.search.signs import Probe, Signs, estimate_roughly, new_probe, start_signs
-from vecsel.simd.lanes import LANES, load, lowest_bit, not_under, store
-from vecsel.simd.rows import prefetch
-
-_BLOCK = 1024  # rows that are sifted before the k-th score is raised
+from vecsel.search.estimates import Int8, query_room
+from vecsel.search.exact import Bounded, Job, Table
+from vecsel.search.scan import scan_block
+from vecsel.search.signs import Probe, Signs, new_probe
+from vecsel.simd.lanes import LANES, load, lowest_bit, not_under
 
 
 class Sieve(NamedTuple):
@@ -33,6 +30,20 @@ def new_sieve(codes: Codes, signs: Signs, rows: int) -> Sieve:
 
 
 @inlined
+def _list_band(rows: Integers, scope: Mask, low: Float, high: Float, sieve: Sieve) -> Int:
+    """List the rows in scope whose rough bounds lie in a band, and count them. NaN is no limit."""
+    passed, count = sieve.passed.rows, 0
+    for at in range(0, len(rows), LANES):
+        bits = not_under(load(sieve.rough, at), low)
+        while bits:
+            place, bits = np.uint64(at + lowest_bit(bits)), bits & (bits - 1)
+            if np.int64(place) < len(rows) and not sieve.rough[place] >= high:
+                passed[np.uint64(count)] = rows[place]
+                count += len(scope) == 0 or scope[np.uint64(rows[place])]
+    return count
+
+
+@inlined
 def pass_on(
     table: Table,
     codes: Codes,
@@ -41,51 +52,19 @@ def pass_on(
     base: Int,
     rows: Integers,
     scope: Mask,
-    band: tuple[Float, Float],
+    guess: Float,
+    slack: Float,
     sieve: Sieve,
 ) -> None:
-    """Scan the rows in `scope` (empty: all) whose rough bounds lie in a band. NaN is no limit."""
-    (passed, bounds, heap), count = sieve.passed, 0
-    for at in range(0, len(rows), LANES):
-        bits = not_under(load(sieve.rough, at), band[0])
-        while bits:
-            place, bits = np.uint64(at + lowest_bit(bits)), bits & (bits - 1)
-            if np.int64(place) < len(rows) and not sieve.rough[place] >= band[1]:
-                passed[np.uint64(count)] = rows[place]
-                count += len(scope) == 0 or scope[np.uint64(rows[place])]
-    block = Bounded(passed[:count], bounds, heap)
-    scan_block(table, codes, job, query, base, block, sieve.room, count > 0)
+    """Scan the rows in `scope` (empty: all) whose rough bounds reach the k-th score less `slack`.
 
-
-@fixed_kernel
-def _sift(
-    table: Table,
-    codes: Codes,
-    signs: Signs,
-    job: Job,
-    base: int,
-    rows: Integers,
-    errors: float,
-    whole: Mask,
-    sieve: Sieve,
-) -> None:
-    for query in range(len(job.queries)):
-        start_estimates(codes, job, query, errors, sieve.room)
-        estimator = start_signs(signs, query_for_codes(job, query), errors, sieve.probe)
-        for start in range(0, len(rows), _BLOCK):
-            block = rows[start : start + _BLOCK]
-            ahead = rows[start + AHEAD :] if is_scattered(block) else rows[:0]
-            for at in range(0, len(block), LANES):
-                for row in ahead[at : at + LANES]:
-                    prefetch(signs.lines, row)
-                _, bounds = estimate_roughly(signs, block, at, sieve.probe, estimator)
-                store(sieve.rough, at, bounds)
-            band = job.scores[query, -1], np.float32(np.nan)
-            pass_on(table, codes, job, query, base, block, whole, band, sieve)
-
-
-def sift(
-    table: Table, codes: Codes, signs: Signs, job: Job, base: int, rows: Integers, errors: float
-) -> None:
-    """Do as `scan`, but read the signs of these rows first."""
-    _sift(table, codes, signs, job, base, rows, errors, WHOLE, new_sieve(codes, signs, _BLOCK))
+    Those above `guess` go first, and set a true k-th score for the others.
+    """
+    (passed, bounds, heap), low, high = sieve.passed, np.float32(guess), np.float32(np.nan)
+    for _ in range(2):
+        low = max(low, job.scores[query, -1] - np.float32(slack))
+        if not low >= high:
+            count = _list_band(rows, scope, low, high, sieve)
+            block = Bounded(passed[:count], bounds, heap)
+            scan_block(table, codes, job, query, base, block, sieve.room, count > 0)
+        low, high = np.float32(-np.inf), low

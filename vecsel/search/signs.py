@@ -5,6 +5,7 @@ After it, the error of an estimate from signs is known whatever the data, as in 
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ from vecsel.simd.rows import LINE, gather
 from vecsel.store.arrays import aligned_floats
 
 _STEP = 0.586  # between a query's eight levels, in standard deviations
-_MORE_ERRORS = 0.25  # a row now has two chances to be missed
 _GAIN_BITS = 32  # these end a row, in place of its last signs
 _HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 4)
 
@@ -44,6 +44,11 @@ class Probe(NamedTuple):
 def turned_size(dimension: int) -> int:
     """Return D, a power of two whose bits fill whole lines."""
     return max(1 << (dimension - 1).bit_length(), 8 * LINE)
+
+
+def sign_allowance(recall: float) -> float:
+    """Do as `error_allowance` for a scan's signs, which may then lose half of what may be lost."""
+    return math.sqrt(-2 * math.log(1 - recall)) - 0.4
 
 
 def new_probe(signs: Signs) -> Probe:
@@ -140,16 +145,22 @@ def start_signs(signs: Signs, values: Floats, errors: Float, probe: Probe) -> Es
     gain, share = total(own) / max(total(product), 1e-30), count / len(turned)
     lost = max(gain * gain * total(squares) - total(own), 0)
     error = np.sqrt(share * (1 - 2 * share / np.pi) + lost)
-    unit, allowance = length * gain, (errors + _MORE_ERRORS) * error * length
+    unit, allowance = length * gain, errors * error * length
     return Estimator(offset, -2 * unit, 7 * count * unit, allowance, length)
+
+
+@inlined
+def rough_scores(estimator: Estimator, gains: Lanes, counts: Lanes) -> tuple[Lanes, Lanes]:
+    """Return rows' likely scores, and the most that they may score."""
+    scores = estimator.offset + gains * (estimator.unit * counts + estimator.shift)
+    return scores, scores + gains * estimator.allowance
 
 
 @inlined
 def estimate_roughly(
     signs: Signs, rows: Integers, at: Int, probe: Probe, estimator: Estimator
 ) -> tuple[Lanes, Lanes]:
-    """Return the likely scores of sixteen rows, from `at` on, and the most that they may score."""
+    """The same for sixteen rows, from `at` on."""
     gains = gather(signs.lines[:, -1], rows, at)
     counts = count_mismatches(signs.lines, rows, at, probe.planes, probe.tables)
-    scores = estimator.offset + gains * (estimator.unit * counts + estimator.shift)
-    return scores, scores + gains * estimator.allowance
+    return rough_scores(estimator, gains, counts)

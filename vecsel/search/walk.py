@@ -25,6 +25,7 @@ _PICKED_AHEAD, _LISTED_AHEAD = 3, 40
 _LEVELS = 512  # of the frontier: sixteen to a spread of the scores, from four below their mean
 _CLIMB = 320  # times the root of k, the estimates after which the k-th score is near its last
 _LOCAL_SLACK = 0.25  # of the last depth: how far under the k-th score rows are still scanned
+_MORE_ERRORS = 0.25  # for signs: a row may be missed by them, its codes and the walk
 WALK_K = 10  # a walk always looks for this many rows; the very best alone says too little
 
 
@@ -228,22 +229,16 @@ def _walk(
     gave_up, sieve = 0, scratch.sieve
     for query in range(len(job.queries)):
         start_estimates(codes, job, query, limits.errors, sieve.room)
-        estimator = start_signs(graph.signs, job.work[0], limits.errors, sieve.probe)
+        estimator = start_signs(graph.signs, job.work[0], limits.errors + _MORE_ERRORS, sieve.probe)
         count, floor = _explore(table, graph, scope, limits, estimator, job, scores, rows, scratch)
         spent[query] = count if count > 0 else min(count, -1)
         if count <= 0:
             gave_up += 1
             continue
         # Signs know only the global weights, so with local ones the margin has to make up for that.
-        slack = np.float32(_LOCAL_SLACK * (scores[-1] - floor) if len(job.variance) else 0)
-        # The k-th rough score is a little too high. The rows near it go first, and set a true one.
-        low, high = scores[job.scores.shape[1] - 1], np.float32(np.nan)
-        for _ in range(2):
-            low = max(low, job.scores[query, -1] - slack)
-            if not low >= high:
-                nodes = scratch.places[0, :count]
-                pass_on(table, codes, job, query, base, nodes, scope, (low, high), sieve)
-            low, high = np.float32(-np.inf), low
+        slack = _LOCAL_SLACK * (scores[-1] - floor) if len(job.variance) else 0.0
+        guess, nodes = scores[job.scores.shape[1] - 1], scratch.places[0, :count]
+        pass_on(table, codes, job, query, base, nodes, scope, guess, slack, sieve)
     return gave_up
 
 

@@ -2,15 +2,17 @@
 
 AVX2 cannot count bits in a vector, but can look up sixteen half bytes at once in a table. So there,
 sixteen rows are transposed, and each half byte of theirs gets its count for all planes in one step.
+Rows that are kept transposed, as stripes, are counted in under half the time.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
@@ -35,6 +37,8 @@ from vecsel.simd.rows import listed_row, operands, read_line, sixteen_sums
 _WIDTH = 32  # of AVX2: two halves of sixteen bytes, which its shuffles keep apart
 _BYTES, _SHORTS = ir.VectorType(I8, _WIDTH), ir.VectorType(I16, _WIDTH // 2)
 _PER_BYTE = 4  # columns whose counts, of up to 56, are added up in a byte
+STRIPED = vector_bytes(cpu_target.target_context) == _WIDTH  # whether the processor has stripes
+TOGETHER = 4 if STRIPED else 1  # queries that share each read of a stripe
 
 
 def _differences(builder: Any, own: Any, planes: Sequence[Any]) -> Any:
@@ -88,25 +92,38 @@ def _table_at(builder: Any, tables: Array, offset: Any, column: Any, nibble: int
     return tables.at(place)
 
 
-def _look_up(builder: Any, lines: Array, rows: Array, at: Any, tables: Array) -> Any:
+def _transposed(builder: Any, lines: Array, rows: Array, at: Any) -> Callable[[Any], Any]:
+    """Return what gives the sixteen columns of sixteen rows at an offset."""
     starts = [lines.at(listed_row(builder, rows, at, lane)) for lane in range(LANES)]
+    return lambda offset: _columns(builder, [read(builder, own, _BYTES, offset) for own in starts])
+
+
+def _look_up(builder: Any, columns: Callable[[Any], Any], tables: Array, starts: list[Any]) -> Any:
+    """Return the counts of sixteen rows for each query. `starts` are those of their tables."""
     # Pairs of counts add up as int16, with the odd rows' also by themselves.
-    pairs, odds = (cgutils.alloca_once(builder, _SHORTS) for _ in range(2))
-    for total in (pairs, odds):
-        builder.store(constant(I16, LANES, 0), total)
-    with cgutils.for_range_slice(builder, I64(0), lines.strides[0], I64(_WIDTH)) as (offset, _):
-        counts = []
-        vectors = [read(builder, start, _BYTES, offset) for start in starts]
-        for column, values in enumerate(_columns(builder, vectors)):
+    totals = [[cgutils.alloca_once(builder, _SHORTS) for _ in range(2)] for _ in starts]
+    for total in itertools.chain(*totals):
+        builder.store(_all(0), total)
+    with cgutils.for_range_slice(builder, I64(0), tables.shape[-2], I64(_WIDTH)) as (offset, _):
+        first = builder.mul(offset, I64(_WIDTH))
+        counts = [constant(I8, _WIDTH, 0)] * len(starts)
+        for column, values in enumerate(columns(offset)):
             for nibble, places in enumerate(nibbles(builder, values)):
-                address = _table_at(builder, tables, offset, I64(column), nibble)
-                counts.append(_pick(builder, read(builder, address, _BYTES), places))
-            if len(counts) == 2 * _PER_BYTE:
-                sums, counts = builder.bitcast(reduce(builder.add, counts), _SHORTS), []
-                for total, part in ((pairs, sums), (odds, builder.lshr(sums, _all(8)))):
+                place = builder.add(first, I64((2 * column + nibble) * _WIDTH))
+                found = [_pick(builder, read(builder, at, _BYTES, place), places) for at in starts]
+                counts = list(map(builder.add, counts, found))
+            if (column + 1) % _PER_BYTE:
+                continue
+            for own, count in zip(totals, counts, strict=True):
+                sums = builder.bitcast(count, _SHORTS)
+                for total, part in zip(own, (sums, builder.lshr(sums, _all(8))), strict=True):
                     builder.store(builder.add(builder.load(total), part), total)
-    odd = builder.load(odds)
-    even = builder.sub(builder.load(pairs), builder.shl(odd, _all(8)))
+            counts = [constant(I8, _WIDTH, 0)] * len(starts)
+    return [_in_order(builder, *map(builder.load, own)) for own in totals]
+
+
+def _in_order(builder: Any, pairs: Any, odd: Any) -> Any:
+    even = builder.sub(pairs, builder.shl(odd, _all(8)))
     picks = ([side + half + at for at in range(8) for side in (0, LANES)] for half in (0, 8))
     halves = (shuffle(builder, even, odd, own) for own in picks)
     wide = (builder.zext(half, ir.VectorType(I32, LANES)) for half in halves)
@@ -150,8 +167,49 @@ def count_mismatches(typing: Any, lines: Any, rows: Any, at: Any, planes: Any, t
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits, listed, first, wanted, filled = operands(context, builder, signature, arguments)
         if (width := vector_bytes(context)) == _WIDTH:
-            return _look_up(builder, bits, listed, first, filled)
+            columns = _transposed(builder, bits, listed, first)
+            return _look_up(builder, columns, filled, [filled.start])[0]
         return _count(builder, width, bits, listed, first, wanted)
 
     fits = rows.dtype == types.int32
     return lanes_type(lines, rows, at, planes, tables) if fits else None, generate
+
+
+@intrinsic
+def write_stripe(typing: Any, lines: Any, rows: Any, at: Any, stripe: Any) -> Any:
+    """Write the same sixteen rows to `stripe`, transposed. Only where `STRIPED`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        bits, listed, first, out = operands(context, builder, signature, arguments)
+        columns = _transposed(builder, bits, listed, first)
+        with cgutils.for_range_slice(builder, I64(0), bits.strides[0], I64(_WIDTH)) as (offset, _):
+            for column, values in enumerate(columns(offset)):
+                address = builder.gep(out.start, [_in_stripe(builder, offset, column)])
+                write(builder, address, values)
+
+    return types.void(lines, rows, at, stripe) if rows.dtype == types.int32 else None, generate
+
+
+def _in_stripe(builder: Any, offset: Any, column: int) -> Any:
+    return builder.add(builder.mul(offset, I64(LANES)), I64(column * _WIDTH))
+
+
+@intrinsic
+def count_in_stripe(typing: Any, stripe: Any, tables: Any) -> Any:
+    """Count as `count_mismatches` does, and return a tuple with the counts for each query.
+
+    `tables` are one query's, or those of `TOGETHER` queries along a first axis.
+    """
+    count = TOGETHER if tables.ndim == 3 else 1
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits, filled = operands(context, builder, signature, arguments)
+
+        def columns(offset: Any) -> Any:
+            for column in range(LANES):
+                yield read(builder, bits.start, _BYTES, _in_stripe(builder, offset, column))
+
+        counts = _look_up(builder, columns, filled, [filled.at(I64(at)) for at in range(count)])
+        return context.make_tuple(builder, signature.return_type, counts)
+
+    return types.UniTuple(lanes_type, count)(stripe, tables), generate

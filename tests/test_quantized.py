@@ -43,7 +43,7 @@ def small_model(tmp_path, monkeypatch):
         torch.manual_seed(0)
         sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 8}
         sizes |= {"intermediate_size": 192, "max_position_embeddings": 512 + 2 * (kind == "mpnet")}
-        config = AutoConfig.for_model(kind, **sizes, initializer_range=0.08, **settings)
+        config = AutoConfig.for_model(kind, **sizes | settings, initializer_range=0.08)
         AutoModel.from_config(config).save_pretrained(parts := tmp_path / "parts")
         AutoTokenizer.from_pretrained(TOKENIZERS[kind]).save_pretrained(parts)
         layers = [
@@ -58,16 +58,24 @@ def small_model(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "pooling", "bits"),
-    [("bert", "mean", 8), ("bert", "cls", 16), ("mpnet", "mean", 16), ("mpnet", "cls", 16)],
+    ("kind", "pooling", "layers", "wide"),
+    [
+        ("bert", "mean", 2, 0),
+        ("bert", "cls", 2, 2),
+        ("mpnet", "mean", 8, 2),
+        ("mpnet", "cls", 2, 2),
+    ],
 )
-def test_a_small_model_matches_at_any_length_whatever_its_batch(small_model, kind, pooling, bits):
-    model, folder = small_model(kind, pooling)
+def test_a_small_model_matches_at_any_length_whatever_its_batch(
+    small_model, kind, pooling, layers, wide
+):
+    """`wide` layers run in sixteen bits, and the others in eight."""
+    model, folder = small_model(kind, pooling, num_hidden_layers=layers)
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
-    assert ours.build.bits == bits
+    assert {len(linear.pairs) for linear in ours._network.linears} == {wide}
     vectors = ours.embed(texts, "", "passage")
-    assert_close(vectors, model.encode(texts), 0.999 if bits == 8 else 0.999995)
+    assert_close(vectors, model.encode(texts), 0.999 if wide < layers else 0.999995)
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
 

@@ -33,7 +33,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 6
+_EXPORT_VERSION = 7
 _log = logging.getLogger("vecsel")
 
 

@@ -59,7 +59,8 @@ _NORMAL = _fit(_REACHES**2, np.array([math.erf(x / 2**0.5) / 2 / x for x in _REA
 
 
 class Linear(NamedTuple):
-    weights: Integers  # (layers, outputs / 8, words, 8): two int16, or four bytes with 128 for zero
+    pairs: Integers  # (first layers, outputs / 8, words, 8): their weights, two int16 to a word
+    fours: Integers  # the same for the other layers: four bytes to a word, with 128 for zero
     before: Floats  # (layers, inputs, 2): a gain and a shift
     after: Floats  # (layers, outputs, 2): the same
 
@@ -90,7 +91,7 @@ class Pack(NamedTuple):
     texts: Floats  # the number of each token's text
     owners: Integers  # the row of the result that each token adds to
     tokens: int  # before that last text
-    passes: int  # a second one rounds what the first has lost
+    passes: int  # in eight bits; a second one rounds what the first has lost
     board: Integers  # zeros at first; then the product in hand, and counts of its pieces
 
 
@@ -205,8 +206,8 @@ def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) 
 
 
 @inlined
-def _is_wide(linear: Linear) -> bool:
-    return bool(2 * linear.weights.shape[2] == linear.before.shape[1])
+def _passes(linear: Linear, layer: Int, pack: Pack) -> Int:
+    return 1 if layer < len(linear.pairs) else pack.passes
 
 
 @inlined
@@ -214,15 +215,16 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
     """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
     which, layer, start, again = pack.board[_TASK : _TASK + 4]
     linear, add = network.linears[which], which & 1
-    activate = which == _WIDENING and again == pack.passes - 1
-    weights, after = linear.weights[layer], linear.after[layer]
+    activate = which == _WIDENING and again == _passes(linear, layer, pack) - 1
+    after, wide = linear.after[layer], len(linear.pairs)
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
     for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
-        if _is_wide(linear):
-            multiply_first_pairs(weights[tile], rounded, sums, pack.tokens - start * LANES)
+        if layer < wide:
+            lanes = pack.tokens - start * LANES
+            multiply_first_pairs(linear.pairs[layer, tile], rounded, sums, lanes)
         else:
-            multiply_bytes(weights[tile], rounded, sums)
+            multiply_bytes(linear.fours[layer - wide, tile], rounded, sums)
         for group in range(groups):
             step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
             for row in range(TILE_ROWS):
@@ -253,13 +255,13 @@ def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, w
     linear, board = network.linears[which], pack.board
     source, before = work.inner if which & 1 else work.hidden[start:], linear.before[layer]
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
-    pieces = linear.weights.shape[1] // _PIECE
+    pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)
     for group in range(groups):
         _turn(source[group], before, work.turned[group])
-    for done in range(pack.passes):
+    for done in range(_passes(linear, layer, pack)):
         for group in range(groups):
             rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
-            _round_to_pairs(*rounding) if _is_wide(linear) else _round_to_bytes(*rounding)
+            _round_to_pairs(*rounding) if layer < len(linear.pairs) else _round_to_bytes(*rounding)
         for place, value in enumerate((which, layer, start, done)):
             board[_TASK + place] = value
         board[_PIECES] = board[_OPEN] = pieces

@@ -14,16 +14,19 @@ from torch import Tensor, nn
 from vecsel.simd.lanes import LANES
 from vecsel.simd.tiles import TILE_ROWS
 from vecsel.store.arrays import ArrayWriter
-from vecsel.text.layers import LINEARS, TURNED, WEIGHTS_LENGTH
+from vecsel.text.layers import LINEARS, TURNED, WEIGHTS_LENGTH, Linear
 from vecsel.text.quantized import Build
 from vecsel.text.samples import SAMPLE
 
-# For eight bits. In all-mpnet-base-v2, with 12, they give another vector for one text in 400.
+# Only so many, the last, get eight bits. In all-mpnet-base-v2, rounding the first three so gives
+# another vector for one text in 400.
 _MOST_LAYERS = 6
 _SAMPLE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # of pieces of the sample
 _SAMPLE_TEXTS = 24  # of each size
 _SWAPPED = 0.6  # the largest share of a piece that is swapped for random tokens
 _DAMPING = 0.05
+
+_Layer = list[dict[str, Tensor]]  # the arrays of each of its matrices
 
 
 def _of_kind(module: nn.Module, kind: type) -> list[Any]:
@@ -43,8 +46,7 @@ def choices_of_bits(model: Any) -> tuple[int, ...]:
     if not (fits and config.hidden_act == "gelu" and pooling["include_prompt"]):
         return ()
     # Only a mean over tokens evens the rounding to eight bits out.
-    small = config.num_hidden_layers <= _MOST_LAYERS and pooling["pooling_mode"] == "mean"
-    return (8, 16) if small and config.model_type == "bert" else (16,)
+    return (8, 16) if pooling["pooling_mode"] == "mean" else (16,)
 
 
 def _sample_inputs(model: Any, linears: list[nn.Linear], pieces: int) -> list[Tensor]:
@@ -112,20 +114,34 @@ def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[
         steps = steps.maximum(turned.norm(dim=1) / WEIGHTS_LENGTH)
         rounded = (turned.T / steps).round().to(torch.int16)
     tiles = rounded.reshape(-1, 32 // bits, len(steps) // TILE_ROWS, TILE_ROWS)
+    words = tiles.permute(2, 0, 3, 1).contiguous().view(torch.int32)[..., 0]
     return {
-        "weights": tiles.permute(2, 0, 3, 1).contiguous().view(torch.int32)[..., 0],
+        "fours" if bits == 8 else "pairs": words,
         "before": torch.stack([gains, -mean * gains], 1),
         "after": torch.stack([steps, biases + weights @ mean], 1),
     }
 
 
-def _layer(linears: list[nn.Linear], inputs: list[Tensor], build: Build) -> list[dict[str, Tensor]]:
+def _layer(linears: list[nn.Linear], inputs: list[Tensor], heads: int, bits: int) -> _Layer:
     query, key, value, *others = linears
-    gain = math.log2(math.e) / math.sqrt(query.out_features // build.heads)
+    gain = math.log2(math.e) / math.sqrt(query.out_features // heads)
     weights = torch.cat([query.weight * gain, key.weight, value.weight])
     biases = torch.cat([query.bias * gain, key.bias, value.bias])
     parts = [(weights, biases), *((other.weight, other.bias) for other in others)]
-    return [_linear(*part, given, build.bits) for part, given in zip(parts, inputs, strict=True)]
+    return [_linear(*part, given, bits) for part, given in zip(parts, inputs, strict=True)]
+
+
+def _layers(model: Any, modules: Any, bits: int) -> list[_Layer]:
+    linears = [_of_kind(module, nn.Linear) for module in modules]
+    sampled = [linear for layer in linears for linear in layer[2:]]
+    inputs = _sample_inputs(model, sampled, _SAMPLE_TEXTS if bits == 8 else 0) if sampled else []
+    heads = model[0].auto_model.config.num_attention_heads
+    return [_layer(own, inputs[4 * at : 4 * at + 4], heads, bits) for at, own in enumerate(linears)]
+
+
+def _stacked(layers: list[_Layer], place: int, part: str) -> Tensor:
+    found = [layer[place][part] for layer in layers if part in layer[place]]
+    return torch.stack(found) if found else torch.empty(0, 1, 1, 1, dtype=torch.int32)
 
 
 def _places(base: Any) -> dict[str, Tensor]:
@@ -143,15 +159,13 @@ def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
     base, mean = model[0].auto_model, model[1].get_config_dict()["pooling_mode"] == "mean"
     embeddings, stack, heads = base.embeddings, base.encoder, base.config.num_attention_heads
     build = Build(heads, getattr(embeddings, "padding_idx", -1), bits, mean, len(model) == 3)
-    linears = [_of_kind(layer, nn.Linear) for layer in stack.layer]
-    sampled = [linear for layer in linears for linear in layer[2:]]
-    inputs = _sample_inputs(model, sampled, _SAMPLE_TEXTS if bits == 8 else 0)
-    layers = [_layer(own, inputs[4 * at : 4 * at + 4], build) for at, own in enumerate(linears)]
+    wide = -_MOST_LAYERS if bits == 8 else len(stack.layer)
+    layers = _layers(model, stack.layer[:wide], 16) + _layers(model, stack.layer[wide:], 8)
     norms = _of_kind(embeddings, nn.LayerNorm) + _of_kind(stack, nn.LayerNorm)
     return {
-        f"{name}.{part}": torch.stack([layer[place][part] for layer in layers])
+        f"{name}.{part}": _stacked(layers, place, part)
         for place, name in enumerate(LINEARS)
-        for part in layers[0][place]
+        for part in Linear._fields
     } | {
         "norms": torch.stack([torch.stack([norm.weight, norm.bias], 1) for norm in norms]),
         "words": embeddings.word_embeddings.weight,

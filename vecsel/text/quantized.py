@@ -39,7 +39,7 @@ def fastest_bits() -> tuple[int, ...]:
 class Build(NamedTuple):
     heads: int
     padding: int  # the token that takes no place, and the place before the first; -1 for BERT
-    bits: int
+    bits: int  # of the last layers
     mean: int  # whether it pools all tokens, or takes the first
     unit: int  # whether it normalises
 

@@ -63,19 +63,24 @@ def small_model(tmp_path, monkeypatch):
         ("bert", "mean", 2, 0),
         ("bert", "cls", 2, 2),
         ("mpnet", "mean", 8, 2),
+        ("mpnet", "mean", 2, 2),
         ("mpnet", "cls", 2, 2),
     ],
 )
 def test_a_small_model_matches_at_any_length_whatever_its_batch(
-    small_model, kind, pooling, layers, wide
+    small_model, monkeypatch, kind, pooling, layers, wide
 ):
     """`wide` layers run in sixteen bits, and the others in eight."""
     model, folder = small_model(kind, pooling, num_hidden_layers=layers)
+    bits = 8 if wide < layers else 16
+    if bits == 16 and pooling == "mean":
+        monkeypatch.setattr(export, "fastest_bits", lambda: (16,))  # as with only AVX2
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
+    assert ours.build.bits == bits
     assert {len(linear.pairs) for linear in ours._network.linears} == {wide}
     vectors = ours.embed(texts, "", "passage")
-    assert_close(vectors, model.encode(texts), 0.999 if wide < layers else 0.999995)
+    assert_close(vectors, model.encode(texts), 0.999 if bits == 8 else 0.999995)
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
 

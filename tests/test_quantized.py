@@ -62,7 +62,8 @@ def small_model(tmp_path, monkeypatch):
     [
         ("bert", "mean", 2, 0),
         ("bert", "cls", 2, 2),
-        ("mpnet", "mean", 8, 2),
+        ("bert", "mean", 8, 2),
+        ("mpnet", "mean", 2, 1),
         ("mpnet", "mean", 2, 2),
         ("mpnet", "cls", 2, 2),
     ],
@@ -74,7 +75,7 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(
     model, folder = small_model(kind, pooling, num_hidden_layers=layers)
     bits = 8 if wide < layers else 16
     if bits == 16 and pooling == "mean":
-        monkeypatch.setattr(export, "fastest_bits", lambda: (16,))  # as with only AVX2
+        monkeypatch.setattr(export, "fastest_bits", lambda: (16,))
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
     assert ours.build.bits == bits

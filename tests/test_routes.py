@@ -335,11 +335,12 @@ def test_kernels_are_right_without_avx512(target):
         import pytest
         from conftest import Route
         from oracle import Oracle, as_documents, embeddings
-        import test_mismatches, test_routes, test_tiles, vecsel
+        import test_mismatches, test_rounding, test_routes, test_tiles, vecsel
         with pytest.MonkeyPatch.context() as patch:
             test_routes.test_stripes_change_no_result(patch, 100)
         test_mismatches.test_counts_are_exact_up_to_the_longest_row()
-        for kind in range(len(test_tiles.KINDS)):
+        test_rounding.test_no_sum_overflows_even_for_tokens_that_follow_the_weights(384)
+        for kind in test_tiles.TESTED:
             test_tiles.test_products_are_exact_up_to_the_largest_values(kind)
         for name in ("exact", "scan", "signs", "graph"):
             for dimension in (6, 100, 768):

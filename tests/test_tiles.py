@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from vecsel.simd.tiles import multiply_bytes, multiply_codes, multiply_pairs
+from vecsel.simd.tiles import SHORT_SUMS, multiply_bytes, multiply_codes, multiply_pairs
 
 # The ranges of the weights and of the values, and their type.
 KINDS = [
@@ -13,12 +13,13 @@ KINDS = [
     ((-127, 127), (0, 15), "i1"),
     ((-127, 127), (0, 127), "i1"),
 ]
+TESTED = range(SHORT_SUMS, len(KINDS))  # short sums need rounded bytes; see test_rounding.py
 
 
 @numba.njit
 def multiply(kind, weights, values, out):
     if kind == 0:
-        multiply_bytes(weights, values, out)
+        multiply_bytes(weights, values, out, 48)
     elif kind == 1:
         multiply_pairs(weights, values, out)
     elif kind == 2:
@@ -27,7 +28,7 @@ def multiply(kind, weights, values, out):
         multiply_codes(weights, values, out, weights.view(np.int8))
 
 
-@pytest.mark.parametrize("kind", range(len(KINDS)))
+@pytest.mark.parametrize("kind", TESTED)
 def test_products_are_exact_up_to_the_largest_values(kind):
     (*ranges, dtype), random = KINDS[kind], np.random.default_rng(0)
     size = 4 // np.dtype(dtype).itemsize

@@ -8,6 +8,7 @@ from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
@@ -19,7 +20,6 @@ from vecsel.simd.building import (
     Array,
     add_pair_products,
     add_products,
-    add_shorts,
     constant,
     fetch,
     read,
@@ -36,7 +36,8 @@ TILE_GROUPS = 3  # their 24 sums, and what they are made of, fill the registers 
 
 _AHEAD = 4096  # bytes between the fetching of weights and their use
 _FEW_ROWS = 4  # times one group, all that the sixteen registers of AVX2 hold
-_SHORT_RUN = 8  # words whose products add up in int16, where `sums_are_short`
+SHORT_RUN = 8  # words whose products of bytes add up in int16, with AVX2
+SHORT_SUMS = vector_bytes(cpu_target.target_context) == 32  # whether those of `multiply_bytes` do
 
 
 def tiles_are_fast() -> bool:
@@ -51,12 +52,25 @@ def _add_codes(builder: Any, total: Any, signed: Any, unsigned: Any, *, width: i
 
 
 def _add_bytes(builder: Any, total: Any, unsigned: Any, signed: Any, *, width: int) -> Any:
-    # AVX2's own instruction would overflow.
-    return _add_codes(builder, total, signed, unsigned, width=64 if width == 64 else 16)
+    return _add_codes(builder, total, signed, unsigned, width=width)
 
 
-def _add_nibbles(builder: Any, shorts: Any, signed: Any, unsigned: Any, *, width: int) -> Any:
+def _add_short_codes(builder: Any, shorts: Any, signed: Any, unsigned: Any, *, width: int) -> Any:
     return builder.add(shorts, short_products(builder, unsigned, signed))
+
+
+def _add_short_bytes(builder: Any, shorts: Any, unsigned: Any, signed: Any, *, width: int) -> Any:
+    return _add_short_codes(builder, shorts, signed, unsigned, width=width)
+
+
+def _run_ends(add_words: Any, builder: Any, arrays: list[Array], start: Any, column: Any) -> Any:
+    """Return the int16 values that a column's run starts from, and those that multiply its sums."""
+    if add_words is _add_short_codes:
+        return constant(I16, 16, 0), constant(I16, 16, 1)
+    (left, right, _), (group, at) = arrays, column
+    first = builder.add(left.shape[0], builder.udiv(start, I64(SHORT_RUN // 2)))
+    rows = first, builder.add(first, I64(1))
+    return [read(builder, right.at(group, row, at), ir.VectorType(I16, 16)) for row in rows]
 
 
 def _multiply_part(
@@ -69,24 +83,36 @@ def _multiply_part(
     lanes: int = LANES,
 ) -> None:
     (left, right, sums), count = arrays, max(width // 4, LANES // 2)
-    zero, run = constant(I32, count, 0), _SHORT_RUN if add_words is _add_nibbles else 1
+    zero, short = constant(I32, count, 0), add_words in (_add_short_codes, _add_short_bytes)
+    run = SHORT_RUN if short else 1
+    streams = left.contiguous and add_words is not _add_short_codes  # weights, from memory
     columns = [(group, I64(lane)) for group in groups for lane in range(0, lanes, count)]
     places = list(itertools.product(rows, range(len(columns))))
     totals = [cgutils.alloca_once(builder, zero.type) for _ in places]
     for total in totals:
         builder.store(zero, total)
     with cgutils.for_range_slice(builder, I64(0), left.shape[0], I64(run)) as (start, _):
-        added = [constant(I16, 16, 0) if run > 1 else builder.load(total) for total in totals]
-        for step in [builder.add(start, I64(later)) for later in range(run)]:
-            if left.contiguous and run == 1 and not rows[0]:  # weights, which follow each other
+        if short:
+            ends = [_run_ends(add_words, builder, arrays, start, column) for column in columns]
+            added = [ends[column][0] for _, column in places]
+        else:
+            added = list(map(builder.load, totals))
+        for later in range(run):
+            step = builder.add(start, I64(later))
+            if streams and not rows[0] and not later % 2:  # two words fill a line
                 fetch(builder, builder.gep(left.at(step), [I64(_AHEAD)]))
             sides = [read(builder, right.at(group, step, at), zero.type) for group, at in columns]
             for place, (row, column) in enumerate(places):
                 if not column:
                     word = spread(builder, read(builder, left.at(step, I64(row)), I32), count)
                 added[place] = add_words(builder, added[place], word, sides[column], width=width)
+        if short:
+            added = [
+                add_pair_products(builder, builder.load(total), own, ends[column][1], width=width)
+                for total, own, (_, column) in zip(totals, added, places, strict=True)
+            ]
         for total, own in zip(totals, added, strict=True):
-            builder.store(add_shorts(builder, builder.load(total), own) if run > 1 else own, total)
+            builder.store(own, total)
     for total, (row, column) in zip(totals, places, strict=True):
         group, at = columns[column]
         floats = builder.sitofp(builder.load(total), ir.VectorType(F32, count))
@@ -116,22 +142,33 @@ def _multiply_words(
 
 
 @intrinsic
-def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
+def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any, lanes: Any) -> Any:
     """Write `out[g, r] = sum(weights[j, r] * values[g, j] for j)`, four bytes to an item.
 
     `weights` (depth, 8) holds unsigned bytes and `values` (groups, depth, lanes) signed ones.
-    `out` (groups, 8, lanes) is float32. There are one to three groups.
+    `out` (groups, 8, lanes) is float32. There are one to three groups. Only so many `lanes`,
+    counted through the groups, are sure to be written.
+
+    With `SHORT_SUMS`, an item's first two products add up in one int16 over a run, and its last two
+    in another. Each pair of products must fit, and so must the run's result, which may wrap on the
+    way. Two rows of int16 for each run follow the `depth` rows of `values`: what the sums start
+    from, and what they are then multiplied by.
     """
-    return types.void(weights, values, out), functools.partial(_multiply_words, _add_bytes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        add_words = _add_short_bytes if SHORT_SUMS else _add_bytes
+        _multiply_words(add_words, context, builder, signature, arguments, arguments[3])
+
+    return types.void(weights, values, out, types.int64), generate
 
 
 @intrinsic
 def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any) -> Any:
-    """The same with `weights` from -127 to 127, and `values` that were unpacked from `codes`."""
+    """Write such sums for `weights` from -127 to 127, and `values` unpacked from `codes`."""
 
     def generate(context: Any, *rest: Any) -> None:
         short = sums_are_short(codes.dtype, vector_bytes(context))
-        _multiply_words(_add_nibbles if short else _add_codes, context, *rest)
+        _multiply_words(_add_short_codes if short else _add_codes, context, *rest)
 
     return types.void(weights, values, out, codes), generate
 
@@ -144,7 +181,7 @@ def multiply_pairs(typing: Any, weights: Any, values: Any, out: Any) -> Any:
 
 @intrinsic
 def multiply_first_pairs(typing: Any, weights: Any, values: Any, out: Any, lanes: Any) -> Any:
-    """The same for so many lanes, counted through the groups. Others may be left as they are."""
+    """The same for so many `lanes`, as in `multiply_bytes`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         _multiply_words(add_pair_products, context, builder, signature, arguments, arguments[3])

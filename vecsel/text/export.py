@@ -17,6 +17,7 @@ import orjson
 from vecsel.cache import cache_folder
 from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
+from vecsel.simd.tiles import SHORT_SUMS
 from vecsel.text.compiled import (
     CompiledModel,
     CompiledPairModel,
@@ -33,7 +34,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 7
+_EXPORT_VERSION = 8
 _log = logging.getLogger("vecsel")
 
 
@@ -57,7 +58,7 @@ _QUANTIZED = _Kind(ReferenceModel, QuantizedModel, encoder_check, (), "quantized
 
 def _runtime(kind: _Kind) -> list[Any]:
     if kind is _QUANTIZED:
-        return list(fastest_bits())
+        return [*fastest_bits(), SHORT_SUMS]  # machines that share a cache round differently
     openvino = import_openvino()
     return [openvino.__version__, openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
 

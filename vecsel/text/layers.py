@@ -4,8 +4,6 @@ Texts are laid end to end, and a token is a lane: arrays are (groups of tokens, 
 No step mixes lanes but attention, which masks other texts out exactly. So a text's vector does not
 depend on its batch, to the bit.
 
-Before a product, each token's features are centred, scaled and turned by Hadamard's transform,
-which spreads the few large ones over their neighbours. Then the token gets its own step.
 Attention's own products are in sixteen bits for any model.
 
 A second thread may help with a run. It takes pieces of each product from a shared board, and is
@@ -24,8 +22,6 @@ from vecsel.simd.lanes import (
     LANES,
     ROUNDER,
     Lanes,
-    as_bytes,
-    as_pairs,
     load,
     magnitude,
     power_of_two,
@@ -41,10 +37,16 @@ from vecsel.simd.tiles import (
     multiply_first_pairs,
     multiply_pairs,
 )
+from vecsel.text.rounding import (
+    TOKEN_LENGTH,
+    gain_for_pairs,
+    load_four,
+    round_to_bytes,
+    round_to_pairs,
+    store_pairs,
+    turn,
+)
 
-TURNED = 64  # features that are turned together
-# In sixteen bits, a token and a row of weights get these lengths, so no sum overflows.
-_TOKEN_LENGTH, WEIGHTS_LENGTH = 32_700, 65_000
 _GELU_REACH = 4.0  # beyond it, the normal distribution is taken as 0 or 1
 
 
@@ -130,82 +132,6 @@ def _exp2(x: Lanes) -> Lanes:
 
 
 @inlined
-def _load_four(rows: Floats, at: Int, step: Int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    first, second = load(rows, at), load(rows, at + step)
-    return first, second, load(rows, at + 2 * step), load(rows, at + 3 * step)
-
-
-@inlined
-def _turn_eight(rows: Floats, at: Int, step: Int) -> None:
-    (a, b, c, d), (e, f, g, h) = _load_four(rows, at, step), _load_four(rows, at + 4 * step, step)
-    a, b, c, d, e, f, g, h = a + b, a - b, c + d, c - d, e + f, e - f, g + h, g - h
-    a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
-    for place, value in enumerate((a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h)):
-        store(rows, at + place * step, value)
-
-
-@inlined
-def _turn(source: Floats, before: Floats, turned: Floats) -> None:
-    for start in range(0, len(before), TURNED):
-        for j in range(start, start + TURNED):
-            line = before[np.uint64(j)]
-            store(turned, j, load(source, j) * line[0] + line[1])
-        for step, stride in ((1, 8), (8, 1)):
-            for part in range(8):
-                _turn_eight(turned, start + part * stride, step)
-
-
-@inlined
-def _round_to_bytes(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
-    """Round a group's features to int8, and leave in `turned` what that loses."""
-    top, whole = splat(1e-20), splat(0)
-    for j in range(0, count, 4):
-        a, b, c, d = _load_four(turned, j, np.int64(1))
-        top = max(top, max(max(magnitude(a), magnitude(b)), max(magnitude(c), magnitude(d))))
-    gain, step = 127 / top, top / 127
-    for j in range(0, count, 4):
-        values = a, b, c, d = _load_four(turned, j, np.int64(1))
-        a, b, c, d = (
-            a * gain + ROUNDER,
-            b * gain + ROUNDER,
-            c * gain + ROUNDER,
-            d * gain + ROUNDER,
-        )
-        store(rounded, j >> 2, as_bytes(a, b, c, d))
-        levels = a, b, c, d = a - ROUNDER, b - ROUNDER, c - ROUNDER, d - ROUNDER
-        whole = whole + ((a + b) + (c + d))
-        for place in range(4):
-            store(turned, j + place, values[place] - levels[place] * step)
-    store(steps, 0, step)
-    store(steps, 1, whole * 128)
-
-
-@inlined
-def _gain_for_pairs(rows: Floats) -> Lanes:
-    squares = splat(1e-30)
-    for j in range(0, len(rows), 4):
-        a, b, c, d = _load_four(rows, j, np.int64(1))
-        squares = squares + ((a * a + b * b) + (c * c + d * d))
-    return _TOKEN_LENGTH / root(squares)
-
-
-@inlined
-def _store_pairs(rows: Floats, gain: Lanes, pairs: Floats) -> None:
-    """Round to int16, two rows to a row of words. `pairs` may be `rows` itself."""
-    for j in range(0, len(rows), 2):
-        pair = as_pairs(load(rows, j) * gain + ROUNDER, load(rows, j + 1) * gain + ROUNDER)
-        store(pairs, j >> 1, pair)
-
-
-@inlined
-def _round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
-    gain = _gain_for_pairs(turned[:count])
-    _store_pairs(turned[:count], gain, rounded)
-    store(steps, 0, 1 / gain)
-    store(steps, 1, splat(0))
-
-
-@inlined
 def _passes(linear: Linear, layer: Int, pack: Pack) -> Int:
     return 1 if layer < len(linear.pairs) else pack.passes
 
@@ -218,13 +144,13 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
     activate = which == _WIDENING and again == _passes(linear, layer, pack) - 1
     after, wide = linear.after[layer], len(linear.pairs)
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
+    lanes = pack.tokens - start * LANES
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
     for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
         if layer < wide:
-            lanes = pack.tokens - start * LANES
             multiply_first_pairs(linear.pairs[layer, tile], rounded, sums, lanes)
         else:
-            multiply_bytes(linear.fours[layer - wide, tile], rounded, sums)
+            multiply_bytes(linear.fours[layer - wide, tile], rounded, sums, lanes)
         for group in range(groups):
             step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
             for row in range(TILE_ROWS):
@@ -257,11 +183,11 @@ def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, w
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)
     for group in range(groups):
-        _turn(source[group], before, work.turned[group])
+        turn(source[group], before, work.turned[group])
     for done in range(_passes(linear, layer, pack)):
         for group in range(groups):
             rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
-            _round_to_pairs(*rounding) if layer < len(linear.pairs) else _round_to_bytes(*rounding)
+            round_to_pairs(*rounding) if layer < len(linear.pairs) else round_to_bytes(*rounding)
         for place, value in enumerate((which, layer, start, done)):
             board[_TASK + place] = value
         board[_PIECES] = board[_OPEN] = pieces
@@ -276,7 +202,7 @@ def _normalize(groups: Floats, norm: Floats, epsilon: Float) -> None:
     for group in range(len(groups)):
         rows, mean, squares = groups[group], splat(0), splat(0)
         for j in range(0, len(rows), 4):
-            a, b, c, d = _load_four(rows, j, np.int64(1))
+            a, b, c, d = load_four(rows, j, np.int64(1))
             mean = mean + ((a + b) + (c + d))
             squares = squares + ((a * a + b * b) + (c * c + d * d))
         mean = mean / len(rows)
@@ -292,10 +218,10 @@ def _round_heads(source: Floats, group: Int, work: Work) -> None:
     size = 3 * width // len(work.head_steps)
     for part in range(len(work.head_steps)):
         low = part * size
-        gain = _gain_for_pairs(source[low : low + size])
+        gain = gain_for_pairs(source[low : low + size])
         store(work.head_steps, (part, group * LANES), 1 / gain)
         if low < 2 * width:
-            _store_pairs(source[low : low + size], gain, work.pairs[group, low >> 1 :])
+            store_pairs(source[low : low + size], gain, work.pairs[group, low >> 1 :])
             continue
         for j in range(low, low + size):
             place = j - 2 * width, group * (LANES // 2)
@@ -349,8 +275,8 @@ def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -
             chance = _exp2(load(chances, key) - most)
             store(chances, key, chance * steps[key])
             whole, weight = whole + chance, weight + chance * steps[key]
-        _store_pairs(chances, _TOKEN_LENGTH / weight, chances)
-        gain = weight / (whole * _TOKEN_LENGTH)
+        store_pairs(chances, TOKEN_LENGTH / weight, chances)
+        gain = weight / (whole * TOKEN_LENGTH)
         for low in range(head * size, (head + 1) * size, TILE_ROWS):
             multiply_pairs(work.values[low:, first >> 1 : stop >> 1].T, work.chances, work.tiles[0])
             for row in range(TILE_ROWS):

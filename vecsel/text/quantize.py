@@ -12,14 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import TILE_ROWS
+from vecsel.simd.tiles import SHORT_RUN, SHORT_SUMS, TILE_ROWS
 from vecsel.store.arrays import ArrayWriter
-from vecsel.text.layers import LINEARS, TURNED, WEIGHTS_LENGTH, Linear
+from vecsel.text.layers import LINEARS, Linear
 from vecsel.text.quantized import Build
+from vecsel.text.rounding import BYTE_ZERO, RUN_WEIGHTS_LENGTH, TURNED, WEIGHTS_LENGTH
 from vecsel.text.samples import SAMPLE
 
-# Only so many, the last, get eight bits. In all-mpnet-base-v2, rounding the first three so gives
-# another vector for one text in 400.
+# Only so many, the last, get eight bits, and at most half of an MPNet's. In all-mpnet-base-v2,
+# rounding the first three so gives another vector for one text in 400.
 _MOST_LAYERS = 6
 _SAMPLE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # of pieces of the sample
 _SAMPLE_TEXTS = 24  # of each size
@@ -83,14 +84,17 @@ def _turned(rows: Tensor) -> Tensor:
     return (rows.unflatten(1, (-1, TURNED)) @ turn).flatten(1)
 
 
-def _round_weights(weights: Tensor, inputs: Tensor) -> Tensor:
-    """Round (inputs, outputs) weights, each row making up for the errors of those before (GPTQ)."""
+def _shares(inputs: Tensor) -> Tensor:
+    """Return how much of each input's error in a weight each later one makes up for (GPTQ)."""
     moments = inputs.T @ inputs
     moments += _DAMPING * moments.diag().mean() * torch.eye(len(moments))
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(moments))
     shares = torch.linalg.cholesky(inverse, upper=True)
-    shares, weights = shares / shares.diag()[:, None], weights.contiguous()
-    errors = torch.empty(TURNED, weights.shape[1])
+    return torch.div(shares, shares.diag()[:, None])
+
+
+def _round_weights(weights: Tensor, shares: Tensor) -> Tensor:
+    weights, errors = weights.contiguous(), torch.empty(TURNED, weights.shape[1])
     for start in range(0, len(weights), TURNED):
         stop = start + TURNED
         for row in range(start, stop):
@@ -101,6 +105,23 @@ def _round_weights(weights: Tensor, inputs: Tensor) -> Tensor:
     return weights
 
 
+def _run_lengths(weights: Tensor) -> Tensor:
+    """Return for each output the greatest length of those weights that share a short sum."""
+    return weights.unflatten(0, (-1, SHORT_RUN, 2, 2)).square().sum((1, 3)).amax((0, 1)).sqrt()
+
+
+def round_weights_to_bytes(weights: Tensor, steps: Tensor, inputs: Tensor) -> Tensor:
+    """Round (inputs, outputs) weights, and widen their `steps` wherever a sum could overflow."""
+    shares, rounded = _shares(inputs), torch.empty_like(weights)
+    limit, left = RUN_WEIGHTS_LENGTH if SHORT_SUMS else math.inf, torch.arange(len(steps))
+    lengths = _run_lengths(weights / steps)
+    while len(left):
+        steps[left] *= (1.005 * lengths[left] / limit).clamp(min=1)
+        rounded[:, left] = _round_weights(weights[:, left] / steps[left], shares)
+        left = ((lengths := _run_lengths(rounded)) > limit).nonzero()[:, 0]
+    return (rounded + BYTE_ZERO).to(torch.uint8)
+
+
 def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[str, Tensor]:
     """Centre the inputs, and even out their sizes with those of the weights that they meet."""
     mean, sizes, meets = inputs.mean(0), inputs.std(0), weights.square().mean(0).sqrt()
@@ -108,8 +129,7 @@ def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[
     turned = _turned(weights / gains) / TURNED
     steps = turned.abs().amax(1).clamp(min=1e-20) / (2 ** (bits - 1) - 1)
     if bits == 8:
-        rounded = _round_weights(turned.T / steps, _turned((inputs - mean) * gains))
-        rounded = (rounded + 128).to(torch.uint8)
+        rounded = round_weights_to_bytes(turned.T, steps, _turned((inputs - mean) * gains))
     else:
         steps = steps.maximum(turned.norm(dim=1) / WEIGHTS_LENGTH)
         rounded = (turned.T / steps).round().to(torch.int16)
@@ -159,7 +179,8 @@ def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
     base, mean = model[0].auto_model, model[1].get_config_dict()["pooling_mode"] == "mean"
     embeddings, stack, heads = base.embeddings, base.encoder, base.config.num_attention_heads
     build = Build(heads, getattr(embeddings, "padding_idx", -1), bits, mean, len(model) == 3)
-    wide = -_MOST_LAYERS if bits == 8 else len(stack.layer)
+    count, least = len(stack.layer), len(stack.layer) // 2 * (base.config.model_type == "mpnet")
+    wide = max(count - _MOST_LAYERS, least) if bits == 8 else count
     layers = _layers(model, stack.layer[:wide], 16) + _layers(model, stack.layer[wide:], 8)
     norms = _of_kind(embeddings, nn.LayerNorm) + _of_kind(stack, nn.LayerNorm)
     return {

@@ -14,7 +14,7 @@ from llvmlite.binding import get_host_cpu_features
 from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
+from vecsel.simd.tiles import SHORT_SUMS, TILE_GROUPS, TILE_ROWS
 from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
 from vecsel.text.layers import BOARD, LINEARS, Linear, Network, Pack, Work, run_network, take_pieces
@@ -24,7 +24,8 @@ from vecsel.threads import in_chunks
 
 _PACK_TOKENS = 768
 _PATIENCE = 100_000  # idle looks, or a few milliseconds, after which a helper leaves
-_FEW_TOKENS = 10  # too few for their rounding to even out in the mean, so they get a second pass
+# Too few for their rounding to even out in the mean, so they get a second pass.
+_FEW_TOKENS = 8 if SHORT_SUMS else 10
 
 
 def fastest_bits() -> tuple[int, ...]:
@@ -33,7 +34,7 @@ def fastest_bits() -> tuple[int, ...]:
     if features.get("avx512vnni"):
         return () if features.get("amx-bf16") else (8, 16)
     # Without VNNI, AVX-512 multiplies as many floats at once as AVX2 does int16.
-    return (16,) if features.get("avx2") and not features.get("avx512f") else ()
+    return (8, 16) if features.get("avx2") and not features.get("avx512f") else ()
 
 
 class Build(NamedTuple):

@@ -1,0 +1,43 @@
+"""Products in eight bits, from the rounding of both sides on, against NumPy in float64."""
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+from vecsel.simd.tiles import multiply_bytes
+from vecsel.text.quantize import round_weights_to_bytes
+from vecsel.text.rounding import BYTE_ZERO, round_to_bytes
+
+
+@numba.njit
+def multiply(weights, tokens, rounded, steps, sums):
+    round_to_bytes(tokens, len(tokens), rounded[0], steps)
+    multiply_bytes(weights, rounded, sums, 16)
+
+
+def hard_rows(count):
+    """Eight rows that push a pair, a run or a whole sum to its limit, when times each other."""
+    random, place = np.random.default_rng(0), np.arange(count)
+    rows = [np.ones(count), random.choice([-1, 1], count), place < 2, place % 32 == 5]
+    rows += [place % 32 < 6, (place % 4 < 2) - 1e-4, random.standard_cauchy(count)]
+    return np.array([*rows, random.standard_normal(count)], np.float32)
+
+
+@pytest.mark.parametrize("count", [64, 384, 4096])
+def test_no_sum_overflows_even_for_tokens_that_follow_the_weights(count):
+    rows = hard_rows(count)
+    weights, scales = torch.tensor(rows.T), torch.tensor(np.abs(rows).max(axis=1) / 127)
+    stored = round_weights_to_bytes(weights, scales, torch.eye(count)).numpy()
+    levels = stored.astype(np.float64) - BYTE_ZERO
+    assert np.abs(levels - rows.T / scales.numpy()).max() <= 0.501
+    words = stored.reshape(-1, 4, 8).transpose(0, 2, 1).copy().view(np.int32)[..., 0]
+
+    tokens = np.concatenate([rows, -1e6 * rows]).T.copy()
+    tokens[:, -1] = 0
+    lost, steps, sums = tokens.copy(), np.empty((2, 16), "f4"), np.empty((1, 8, 16), "f4")
+    multiply(words, lost, np.empty((1, count // 2, 16), "f4"), steps, sums)
+    lengths = np.linalg.norm(tokens.astype(np.float64), axis=0)
+    assert (np.abs(lost) <= np.abs(tokens).max(axis=0) / 63).all()
+    errors = (sums[0] - steps[1]) * steps[0] - levels.T @ (tokens.astype(np.float64) - lost)
+    assert (np.abs(errors) <= 1e-5 * np.outer(np.linalg.norm(levels, axis=0), lengths)).all()

@@ -79,9 +79,11 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
     assert ours.build.bits == bits
-    assert {len(linear.pairs) for linear in ours._network.linears} == {wide}
-    vectors = ours.embed(texts, "", "passage")
-    assert_close(vectors, model.encode(texts), 0.999 if bits == 8 else 0.999995)
+    assert {len(linear.fours) for linear in ours._network.linears} == {layers - wide}
+    vectors, expected = ours.embed(texts, "", "passage"), model.encode(texts)
+    assert_close(vectors, expected, 0.999 if bits == 8 else 0.999995)
+    few = np.array(ours.count(texts)) <= 10  # a single word can magnify the rounding to eight bits
+    assert_close(vectors[few], expected[few], 0.999995)
     alone = np.concatenate([ours.embed([text], "", "passage") for text in texts])
     np.testing.assert_array_equal(alone, vectors)
 

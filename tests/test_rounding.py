@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from vecsel.simd.tiles import multiply_bytes
+from vecsel.simd.tiles import SHORT_SUMS, multiply_bytes
 from vecsel.text.quantize import round_weights_to_bytes
 from vecsel.text.rounding import BYTE_ZERO, round_to_bytes
 
 
 @numba.njit
 def multiply(weights, tokens, rounded, steps, sums):
-    round_to_bytes(tokens, len(tokens), rounded[0], steps)
+    round_to_bytes(tokens, rounded[0], steps)
     multiply_bytes(weights, rounded, sums, 16)
 
 
@@ -35,9 +35,14 @@ def test_no_sum_overflows_even_for_tokens_that_follow_the_weights(count):
 
     tokens = np.concatenate([rows, -1e6 * rows]).T.copy()
     tokens[:, -1] = 0
-    lost, steps, sums = tokens.copy(), np.empty((2, 16), "f4"), np.empty((1, 8, 16), "f4")
-    multiply(words, lost, np.empty((1, count // 2, 16), "f4"), steps, sums)
-    lengths = np.linalg.norm(tokens.astype(np.float64), axis=0)
-    assert (np.abs(lost) <= np.abs(tokens).max(axis=0) / 63).all()
-    errors = (sums[0] - steps[1]) * steps[0] - levels.T @ (tokens.astype(np.float64) - lost)
-    assert (np.abs(errors) <= 1e-5 * np.outer(np.linalg.norm(levels, axis=0), lengths)).all()
+    rounded = np.empty((1, count // 2, 16), "f4")
+    steps, sums = np.empty((2, 16), "f4"), np.empty((1, 8, 16), "f4")
+    multiply(words, tokens, rounded, steps, sums)
+
+    kept = rounded[0, : count // 4].view(np.int8).reshape(-1, 16, 4).transpose(0, 2, 1) * 1.0
+    if SHORT_SUMS:  # every second row after the words has the multiples for a run's two halves
+        multiples = rounded[0, count // 4 + 1 :: 2][: count // 32].view(np.int16).reshape(-1, 16, 2)
+        kept *= multiples.transpose(0, 2, 1).repeat(8, axis=0).repeat(2, axis=1)
+    kept = kept.reshape(count, 16)
+    assert (np.abs(kept * steps[0] - tokens) <= np.abs(tokens).max(axis=0) / 63).all()
+    np.testing.assert_allclose(sums[0] - steps[1], levels.T @ kept, rtol=1e-6, atol=16)

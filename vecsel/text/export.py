@@ -34,7 +34,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 8
+_EXPORT_VERSION = 9
 _log = logging.getLogger("vecsel")
 
 

@@ -61,10 +61,10 @@ _NORMAL = _fit(_REACHES**2, np.array([math.erf(x / 2**0.5) / 2 / x for x in _REA
 
 
 class Linear(NamedTuple):
-    pairs: Integers  # (first layers, outputs / 8, words, 8): their weights, two int16 to a word
-    fours: Integers  # the same for the other layers: four bytes to a word, with 128 for zero
-    before: Floats  # (layers, inputs, 2): a gain and a shift
-    after: Floats  # (layers, outputs, 2): the same
+    pairs: Integers  # (layers, outputs / 8, words, 8): their weights, two int16 to a word
+    fours: Integers  # those of the last layers again: four bytes to a word, with 128 for zero
+    before: Floats  # (those of pairs and then of fours, inputs, 2): a gain and a shift
+    after: Floats  # (the same, outputs, 2)
 
 
 class Network(NamedTuple):
@@ -93,7 +93,7 @@ class Pack(NamedTuple):
     texts: Floats  # the number of each token's text
     owners: Integers  # the row of the result that each token adds to
     tokens: int  # before that last text
-    passes: int  # in eight bits; a second one rounds what the first has lost
+    wide: int  # the first layers, which run in sixteen bits
     board: Integers  # zeros at first; then the product in hand, and counts of its pieces
 
 
@@ -104,7 +104,7 @@ class Work(NamedTuple):
     head_steps: Floats  # (3 * heads, tokens): of the queries, the keys and the values
     chances: Floats  # (1, tokens, lanes): of each key, for a group's queries
     inner: Floats  # (3, inner features or 3d, lanes)
-    turned: Floats  # the same
+    turned: Floats  # the same for one group
     rounded: Floats  # (3, inner features / 2, lanes), of words
     steps: Floats  # (3, 2, lanes): a token's step, and what the weights' 128 adds to its sums
     tiles: Floats  # (workers, 3, 8, lanes)
@@ -132,35 +132,33 @@ def _exp2(x: Lanes) -> Lanes:
 
 
 @inlined
-def _passes(linear: Linear, layer: Int, pack: Pack) -> Int:
-    return 1 if layer < len(linear.pairs) else pack.passes
+def _lines_of(linear: Linear, layer: Int, pack: Pack) -> Int:
+    """Return a layer's place in `before` and `after`."""
+    return layer + len(linear.fours) * (layer >= pack.wide)
 
 
 @inlined
 def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats) -> None:
     """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
-    which, layer, start, again = pack.board[_TASK : _TASK + 4]
-    linear, add = network.linears[which], which & 1
-    activate = which == _WIDENING and again == _passes(linear, layer, pack) - 1
-    after, wide = linear.after[layer], len(linear.pairs)
+    which, layer, start = pack.board[_TASK : _TASK + 3]
+    linear, add, lanes = network.linears[which], which & 1, pack.tokens - start * LANES
+    after = linear.after[_lines_of(linear, layer, pack)]
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
-    lanes = pack.tokens - start * LANES
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
     for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
-        if layer < wide:
+        if layer < pack.wide:
             multiply_first_pairs(linear.pairs[layer, tile], rounded, sums, lanes)
         else:
-            multiply_bytes(linear.fours[layer - wide, tile], rounded, sums, lanes)
+            multiply_bytes(linear.fours[layer - len(linear.pairs), tile], rounded, sums, lanes)
         for group in range(groups):
             step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
             for row in range(TILE_ROWS):
                 j = tile * TILE_ROWS + row
                 line = after[np.uint64(j)]
-                value = (load(sums, (group, row)) - excess) * step * line[0]
-                value = value + (np.float32(0) if again else line[1])
-                if add or again:
+                value = (load(sums, (group, row)) - excess) * step * line[0] + line[1]
+                if add:
                     value = value + load(target, (group, j))
-                store(target, (group, j), _gelu(value) if activate else value)
+                store(target, (group, j), _gelu(value) if which == _WIDENING else value)
 
 
 @kernel
@@ -179,22 +177,19 @@ def take_pieces(network: Network, pack: Pack, work: Work, worker: Int, patience:
 def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, work: Work) -> None:
     """Multiply up to three groups by one of a layer's four matrices, with whoever helps."""
     linear, board = network.linears[which], pack.board
-    source, before = work.inner if which & 1 else work.hidden[start:], linear.before[layer]
-    groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
-    pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)
-    for group in range(groups):
-        turn(source[group], before, work.turned[group])
-    for done in range(_passes(linear, layer, pack)):
-        for group in range(groups):
-            rounding = work.turned[group], len(before), work.rounded[group], work.steps[group]
-            round_to_pairs(*rounding) if layer < len(linear.pairs) else round_to_bytes(*rounding)
-        for place, value in enumerate((which, layer, start, done)):
-            board[_TASK + place] = value
-        board[_PIECES] = board[_OPEN] = pieces
-        set_to(board, _LEFT, pieces)
-        take_pieces(network, pack, work, np.int64(0), np.int64(0))
-        while poll(board, _OPEN):
-            pass
+    source = work.inner if which & 1 else work.hidden[start:]
+    before = linear.before[_lines_of(linear, layer, pack)]
+    for group in range(min(len(pack.ids) // LANES - start, TILE_GROUPS)):
+        turn(source[group], before, work.turned)
+        rounding = work.turned[: len(before)], work.rounded[group], work.steps[group]
+        round_to_pairs(*rounding) if layer < pack.wide else round_to_bytes(*rounding)
+    for place, value in enumerate((which, layer, start)):
+        board[_TASK + place] = value
+    board[_PIECES] = board[_OPEN] = pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)
+    set_to(board, _LEFT, pieces)
+    take_pieces(network, pack, work, np.int64(0), np.int64(0))
+    while poll(board, _OPEN):
+        pass
 
 
 @inlined

@@ -44,9 +44,9 @@ def _texts(count: Callable[[str], int], limit: int | None) -> list[str]:
 
 
 def _scraps() -> list[str]:
-    """Return some hundreds of short phrases, on which rounding shows most."""
+    """Return hundreds of the shortest phrases that get eight bits, where rounding shows most."""
     words = re.findall(r"\s*(?:\w+|\S)", SAMPLE)
-    return ["".join(words[start : start + 3 + start % 7]) for start in range(len(words))]
+    return ["".join(words[start : start + 9 + start % 5]) for start in range(len(words))]
 
 
 def encoder_check(

@@ -181,7 +181,7 @@ def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
     build = Build(heads, getattr(embeddings, "padding_idx", -1), bits, mean, len(model) == 3)
     count, least = len(stack.layer), len(stack.layer) // 2 * (base.config.model_type == "mpnet")
     wide = max(count - _MOST_LAYERS, least) if bits == 8 else count
-    layers = _layers(model, stack.layer[:wide], 16) + _layers(model, stack.layer[wide:], 8)
+    layers = _layers(model, stack.layer, 16) + _layers(model, stack.layer[wide:], 8)
     norms = _of_kind(embeddings, nn.LayerNorm) + _of_kind(stack, nn.LayerNorm)
     return {
         f"{name}.{part}": _stacked(layers, place, part)

@@ -14,7 +14,7 @@ from llvmlite.binding import get_host_cpu_features
 from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import SHORT_SUMS, TILE_GROUPS, TILE_ROWS
+from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
 from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
 from vecsel.text.layers import BOARD, LINEARS, Linear, Network, Pack, Work, run_network, take_pieces
@@ -24,8 +24,8 @@ from vecsel.threads import in_chunks
 
 _PACK_TOKENS = 768
 _PATIENCE = 100_000  # idle looks, or a few milliseconds, after which a helper leaves
-# Too few for their rounding to even out in the mean, so they get a second pass.
-_FEW_TOKENS = 8 if SHORT_SUMS else 10
+# Too few for their rounding to even out in the mean, so all their layers get sixteen bits.
+_FEW_TOKENS = 10
 
 
 def fastest_bits() -> tuple[int, ...]:
@@ -82,7 +82,7 @@ class QuantizedModel(Tokenizing):
             aligned_floats(3 * self.build.heads, groups * LANES),
             aligned_floats(1, groups * LANES, LANES),
             aligned_floats(TILE_GROUPS, inner, LANES),
-            aligned_floats(TILE_GROUPS, inner, LANES),
+            aligned_floats(inner, LANES),
             aligned_floats(TILE_GROUPS, inner // 2, LANES),
             aligned_floats(TILE_GROUPS, 2, LANES),
             tiles,
@@ -101,9 +101,10 @@ class QuantizedModel(Tokenizing):
         owners = texts = np.repeat(np.arange(len(sizes)), sizes)
         if not self.build.mean:
             owners = np.where(np.diff(texts, prepend=-1), texts, len(encodings))
-        passes = 2 if len(ids[0]) <= self._few else 1
+        linear = self._network.linears[0]
+        wide = len(linear.pairs) - len(linear.fours) * (len(ids[0]) > self._few)
         count, board = len(tokens) - len(ids[-1]), np.zeros(BOARD, np.int64)
-        return Pack(tokens, places, texts.astype(np.float32), owners, count, passes, board)
+        return Pack(tokens, places, texts.astype(np.float32), owners, count, wide, board)
 
     def _sums(self, encodings: list[Any], *, alone: bool) -> Floats:
         """A pack that is `alone` gets a second core, unless another thread is encoding."""

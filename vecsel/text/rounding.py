@@ -67,21 +67,18 @@ def _round_words(
     """Round the first two of each four features, and the last two. Return the sums of both."""
     first_gain, last_gain, firsts, lasts = 1 / first_step, 1 / last_step, splat(0), splat(0)
     for j in range(start, stop, 4):
-        values = a, b, c, d = load_four(turned, j, np.int64(1))
+        a, b, c, d = load_four(turned, j, np.int64(1))
         a, b = a * first_gain + ROUNDER, b * first_gain + ROUNDER
         c, d = c * last_gain + ROUNDER, d * last_gain + ROUNDER
         store(rounded, j >> 2, as_bytes(a, b, c, d))
-        levels = a, b, c, d = a - ROUNDER, b - ROUNDER, c - ROUNDER, d - ROUNDER
-        firsts, lasts = firsts + (a + b), lasts + (c + d)
-        for place in range(4):
-            step = first_step if place < 2 else last_step
-            store(turned, j + place, values[place] - levels[place] * step)
+        firsts = firsts + ((a - ROUNDER) + (b - ROUNDER))
+        lasts = lasts + ((c - ROUNDER) + (d - ROUNDER))
     return firsts, lasts
 
 
 @inlined
-def _round_evenly(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
-    top = splat(1e-20)
+def _round_evenly(turned: Floats, rounded: Floats, steps: Floats) -> None:
+    top, count = splat(1e-20), len(turned)
     for j in range(0, count, 4):
         a, b, c, d = load_four(turned, j, np.int64(1))
         top = max(top, max(max(magnitude(a), magnitude(b)), max(magnitude(c), magnitude(d))))
@@ -101,16 +98,16 @@ def _least_step(turned: Floats, start: Int) -> Lanes:
 
 
 @inlined
-def _round_in_runs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
+def _round_in_runs(turned: Floats, rounded: Floats, steps: Floats) -> None:
     """After the words, leave two rows for each run, as `multiply_bytes` takes them."""
-    rows, top = rounded[count >> 2 :], splat(0)
-    for half in range(2 * count // _RUN):
+    rows, runs, top = rounded[len(turned) >> 2 :], len(turned) // _RUN, splat(0)
+    for half in range(2 * runs):
         least = _least_step(turned, (half >> 1) * _RUN + 2 * (half & 1))
         store(rows, half, least)
         top = max(top, least)
-    step = top / (2**16 // (2 * count // _RUN) - 1)  # so that all runs add up in int32
+    step = top / (2**15 // runs - 1)  # so that all runs add up in int32
     gain = 1 / step
-    for run in range(count // _RUN):
+    for run in range(runs):
         first = max(load(rows, 2 * run) * gain + 0.5, 1) + ROUNDER
         last = max(load(rows, 2 * run + 1) * gain + 0.5, 1) + ROUNDER
         own = (first - ROUNDER) * step, (last - ROUNDER) * step
@@ -121,7 +118,6 @@ def _round_in_runs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -
     store(steps, 1, splat(0))
 
 
-# It rounds `count` features to int8, and leaves in `turned` what that loses.
 round_to_bytes = _round_in_runs if SHORT_SUMS else _round_evenly
 
 
@@ -143,8 +139,8 @@ def store_pairs(rows: Floats, gain: Lanes, pairs: Floats) -> None:
 
 
 @inlined
-def round_to_pairs(turned: Floats, count: Int, rounded: Floats, steps: Floats) -> None:
-    gain = gain_for_pairs(turned[:count])
-    store_pairs(turned[:count], gain, rounded)
+def round_to_pairs(turned: Floats, rounded: Floats, steps: Floats) -> None:
+    gain = gain_for_pairs(turned)
+    store_pairs(turned, gain, rounded)
     store(steps, 0, 1 / gain)
     store(steps, 1, splat(0))

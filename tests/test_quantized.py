@@ -18,6 +18,13 @@ from vecsel.text.quantized import QuantizedModel, fastest_bits
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENIZERS = {"bert": MINILM, "mpnet": "sentence-transformers/all-mpnet-base-v2"}
 WORDS = " ".join(pq.read_table(HOTELS)["text"].to_pylist()).split()
+FOREIGN = [  # for an English model, whose rounding is fitted to mostly English text
+    "회의는 다음 주 화요일로 연기되었으며 참석자들에게는 따로 연락을 드릴 예정입니다.",
+    "새로운 기능을 추가하기 전에 기존의 코드를 충분히 읽고 이해하는 것이 중요합니다.",
+    "駅の近くに新しい図書館ができたので、週末はそこで勉強しています。",
+    "Öğrencilerin çoğu, sınavın beklediklerinden çok daha karmaşık olduğunu düşünüyordu.",
+    "Вечером пошёл сильный снег, и движение на дорогах почти остановилось.",
+]
 
 
 def phrases(count, longest):
@@ -119,7 +126,7 @@ def test_another_build_is_left_to_openvino(small_model, change):
 
 
 @pytest.mark.skipif(not fastest_bits(), reason="this processor runs it on OpenVINO")
-def test_the_default_model_matches_on_phrases_of_every_length():
-    texts, ours = phrases(300, 100), export.load_model(MINILM, "cpu")
+def test_the_default_model_matches_on_phrases_of_every_length_and_script():
+    texts, ours = phrases(300, 100) + FOREIGN, export.load_model(MINILM, "cpu")
     assert isinstance(ours, QuantizedModel)
     assert_close(ours.embed(texts, "", "query"), SentenceTransformer(MINILM).encode(texts))

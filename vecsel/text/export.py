@@ -34,7 +34,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 9
+_EXPORT_VERSION = 10
 _log = logging.getLogger("vecsel")
 
 

@@ -132,9 +132,9 @@ def _exp2(x: Lanes) -> Lanes:
 
 
 @inlined
-def _lines_of(linear: Linear, layer: Int, pack: Pack) -> Int:
-    """Return a layer's place in `before` and `after`."""
-    return layer + len(linear.fours) * (layer >= pack.wide)
+def _is_wide(which: Int, layer: Int, pack: Pack) -> bool:
+    """Rounding the first narrowing does most to the texts that lose most, in a foreign script."""
+    return bool(layer < pack.wide or (layer == 0 and which == _NARROWING))
 
 
 @inlined
@@ -142,11 +142,12 @@ def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats
     """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
     which, layer, start = pack.board[_TASK : _TASK + 3]
     linear, add, lanes = network.linears[which], which & 1, pack.tokens - start * LANES
-    after = linear.after[_lines_of(linear, layer, pack)]
+    wide = _is_wide(which, layer, pack)
+    after = linear.after[layer if wide else layer + len(linear.fours)]
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
     for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
-        if layer < pack.wide:
+        if wide:
             multiply_first_pairs(linear.pairs[layer, tile], rounded, sums, lanes)
         else:
             multiply_bytes(linear.fours[layer - len(linear.pairs), tile], rounded, sums, lanes)
@@ -178,11 +179,12 @@ def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, w
     """Multiply up to three groups by one of a layer's four matrices, with whoever helps."""
     linear, board = network.linears[which], pack.board
     source = work.inner if which & 1 else work.hidden[start:]
-    before = linear.before[_lines_of(linear, layer, pack)]
+    wide = _is_wide(which, layer, pack)
+    before = linear.before[layer if wide else layer + len(linear.fours)]
     for group in range(min(len(pack.ids) // LANES - start, TILE_GROUPS)):
         turn(source[group], before, work.turned)
         rounding = work.turned[: len(before)], work.rounded[group], work.steps[group]
-        round_to_pairs(*rounding) if layer < pack.wide else round_to_bytes(*rounding)
+        round_to_pairs(*rounding) if wide else round_to_bytes(*rounding)
     for place, value in enumerate((which, layer, start)):
         board[_TASK + place] = value
     board[_PIECES] = board[_OPEN] = pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)

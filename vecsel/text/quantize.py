@@ -23,9 +23,9 @@ from vecsel.text.samples import SAMPLE
 # rounding the first three so gives another vector for one text in 400.
 _MOST_LAYERS = 6
 _SAMPLE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # of pieces of the sample
-_SAMPLE_TEXTS = 24  # of each size
+_SAMPLE_TEXTS = 32  # of each size
 _SWAPPED = 0.6  # the largest share of a piece that is swapped for random tokens
-_DAMPING = 0.05
+_DAMPING = 0.2
 
 _Layer = list[dict[str, Tensor]]  # the arrays of each of its matrices
 

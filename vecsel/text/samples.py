@@ -21,4 +21,12 @@ If that were all, it would hardly matter. But then again, maybe not... Sorry, I'
 She didn't know whether to laugh or to cry, so she did both. He's been here twice, hasn't he?
 First, mix the flour with two eggs; then bake for 20-25 minutes. The team won 3-1 away from home.
 In other words, the following two are the same thing: Now we have it. Of course, it does not work.
+Toplantı yarın sabah başlayacak, ancak katılımcıların çoğu henüz kayıtlarını tamamlamadı.
+Die Wohnung liegt im dritten Stock und wird ab nächstem Monat möbliert vermietet.
+Il treno delle otto è stato cancellato, quindi siamo arrivati alla riunione con due ore di ritardo.
+La biblioteca cierra los lunes, pero los libros se pueden devolver en el buzón de la entrada.
+Поезд отправляется со второго пути, и билеты на него уже проданы.
+이 문서는 프로그램을 설치하고 설정하는 방법을 설명합니다. 내일 아침에는 비가 올 것으로 예상됩니다.
+この製品を使う前に、説明書をよく読んでください. 请在下午五点以前把文件交到办公室.
+يفتح المتحف أبوابه كل يوم في الساعة التاسعة صباحا. कल सुबह बाज़ार में बहुत भीड़ थी.
 """

@@ -9,7 +9,7 @@ from llvmlite.binding import get_host_cpu_features
 from oracle import Oracle, as_documents, embeddings
 
 import vecsel
-from vecsel.search import routes, tiled
+from vecsel.search import routes, sift, tiled
 
 ROWS = 6000
 
@@ -190,6 +190,7 @@ def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
 def test_stripes_change_no_result(monkeypatch, dimension):
     """A scope's first query reads the signs as they are. At this recall, any slip would show."""
     Route("signs", monkeypatch)
+    monkeypatch.setattr(sift, "BLOCK", 4096)
     index, _ = filled(embeddings(17_003, dimension))
     queries, scopes = embeddings(7, dimension, seed=1), [None, {"side": True}, {"n": {"$lt": 3}}]
     first = [[index.search(one, where=where, recall=0.1) for where in scopes] for one in queries]

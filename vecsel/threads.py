@@ -12,6 +12,16 @@ import numba
 _CHUNK = 128  # queries that share one pass over the rows
 
 
+class Spares[T](list[T]):
+    """Working memory that no thread is using. Whoever takes some appends it when done."""
+
+    def take(self) -> T | None:
+        try:
+            return self.pop()
+        except IndexError:
+            return None
+
+
 def in_chunks(count: int, work: Callable[[slice], object], most: int = _CHUNK) -> None:
     """Call `work` on slices that cover `range(count)`, each of at most so many."""
     if count == 1:

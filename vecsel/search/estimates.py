@@ -28,9 +28,14 @@ class Estimator(NamedTuple):
     deviation: Float  # about the standard deviation of the scores of all rows
 
 
+def tail_deviations(recall: float) -> float:
+    """Return a number of standard deviations that fewer than 1 - recall of all errors exceed."""
+    return math.sqrt(-2 * math.log(1 - recall))
+
+
 def error_allowance(recall: float) -> float:
     """Return how many standard deviations below the k-th score an estimate is still rescored."""
-    return CERTAIN if recall == 1 else max(2.75, math.sqrt(-2 * math.log(1 - recall)) - 0.3)
+    return CERTAIN if recall == 1 else max(2.75, tail_deviations(recall) - 0.3)
 
 
 def query_room(codes: Codes, count: int) -> Int8:
@@ -42,6 +47,12 @@ def query_room(codes: Codes, count: int) -> Int8:
 def rounded_query(room: Int8) -> Int8:
     skip = -np.int64(room.ctypes.data) % LINE
     return room[LINE + skip :][: len(room) - 2 * LINE]
+
+
+@inlined
+def save_estimator(estimator: Estimator, room: Int8) -> None:
+    for place, value in enumerate(estimator):
+        room[:LINE].view(np.float64)[place] = value
 
 
 @inlined
@@ -90,8 +101,7 @@ def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> 
 def start_estimates(codes: Codes, job: Job, query: Int, errors: Float, room: Int8) -> Estimator:
     """Fold the steps into a query, round it to int8, and keep it in `room` with its estimator."""
     estimator = _round_query(codes, query_for_codes(job, query), errors, rounded_query(room))
-    for place, value in enumerate(estimator):
-        room[:LINE].view(np.float64)[place] = value
+    save_estimator(estimator, room)
     return estimator
 
 

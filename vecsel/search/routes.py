@@ -27,6 +27,7 @@ from vecsel.simd.mismatches import STRIPED
 from vecsel.store.files import Files
 from vecsel.store.lock import letting_go
 from vecsel.store.segment import Segment
+from vecsel.threads import Spares
 from vecsel.weights import Moments, local_drift
 
 if TYPE_CHECKING:
@@ -77,11 +78,8 @@ def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
 
 
 def _sifts(job: Job, scope: Scope) -> bool:
-    dimension, k = len(job.weights), job.scores.shape[1]
-    if scope.count < SIGN_ROWS or dimension < SIGN_DIMENSIONS:
-        return False
-    # Only stripes beat tiles, and only while few rows are left for the codes, as measured.
-    return not is_tiled(job) or (STRIPED and k <= min(scope.count / 400, dimension / 7))
+    worthwhile = scope.count >= SIGN_ROWS and len(job.weights) >= SIGN_DIMENSIONS
+    return worthwhile and (STRIPED or not is_tiled(job))  # only stripes beat tiles
 
 
 class Router:
@@ -98,7 +96,7 @@ class Router:
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._sifters: dict[bool, Sifter] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
-        self._scratches: list[Scratch] = []
+        self._scratches: Spares[Scratch] = Spares()
         self._turns: dict[int, threading.RLock] = {}  # by process
 
     @functools.cached_property
@@ -250,10 +248,8 @@ class Router:
         if graph is None or cost > budget / (_TILE_GAIN if is_tiled(job) else 1):
             self._scan(job, codes, base, scope, recall)
             return
-        try:
-            scratch = self._scratches.pop()
-        except IndexError:
-            scratch = make_scratch(codes, graph.graph, self.segment.rows // ROWS_PER_ESTIMATE)
+        most = self.segment.rows // ROWS_PER_ESTIMATE
+        scratch = self._scratches.take() or make_scratch(codes, graph.graph, most)
         # Most of a long list lies well above its end, and is found with a narrower margin.
         limits = Limits(margin / min(growth, _MOST_NARROWING), errors, budget, hasty=True)
         gave_up, spent = walk(

@@ -23,10 +23,14 @@ class Sieve(NamedTuple):
     passed: Bounded
 
 
+def new_passed(rows: int) -> Bounded:
+    bounds = np.empty(rows + LANES, np.float32)
+    return Bounded(np.empty(rows, np.int32), bounds, np.empty(rows, np.int64))
+
+
 def new_sieve(codes: Codes, signs: Signs, rows: int) -> Sieve:
-    rough, bounds = np.empty((2, rows + LANES), np.float32)
-    passed = Bounded(np.empty(rows, np.int32), bounds, np.empty(rows, np.int64))
-    return Sieve(query_room(codes, 1)[0], new_probe(signs), rough, passed)
+    rough = np.empty(rows + LANES, np.float32)
+    return Sieve(query_room(codes, 1)[0], new_probe(signs), rough, new_passed(rows))
 
 
 @inlined

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecsel.jit import fixed_kernel, inlined, viewing
-from vecsel.records import Doubles, Floats, Int, Integers, Mask
+from vecsel.records import Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import (
     Estimator,
@@ -14,25 +14,29 @@ from vecsel.search.estimates import (
     error_allowance,
     query_for_codes,
     query_room,
+    save_estimator,
+    saved_estimator,
     start_estimates,
 )
-from vecsel.search.exact import WHOLE, Job, Table
+from vecsel.search.exact import WHOLE, Bounded, Job, Table
 from vecsel.search.scan import AHEAD, guess_kth, is_scattered
-from vecsel.search.sieve import Sieve, new_sieve, pass_on
+from vecsel.search.sieve import Sieve, new_passed, pass_on
 from vecsel.search.signs import (
     Probe,
     Signs,
     estimate_roughly,
+    new_probe,
     rough_scores,
     sign_allowance,
     start_signs,
 )
 from vecsel.simd.lanes import LANES, load, store
 from vecsel.simd.mismatches import STRIPED, TOGETHER, count_in_stripe, write_stripe
-from vecsel.simd.rows import gather, prefetch
+from vecsel.simd.rows import LINE, gather, prefetch
 from vecsel.store.arrays import aligned_floats
+from vecsel.threads import Spares
 
-_BLOCK = 16384  # rows that are sifted before the k-th score is raised
+BLOCK = 1 << 17  # rows that are bounded before the codes of the best are read
 
 
 class _Stripes(NamedTuple):
@@ -44,12 +48,13 @@ class _Stripes(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """One thread's memory. All but the first have a place for each query that is sifted at once."""
+    """One thread's memory. The last four have a place for each query that is sifted at once."""
 
-    shared: Sieve
+    probe: Probe
+    passed: Bounded
     rooms: Int8
     tables: NDArray[np.uint8]
-    estimators: Doubles
+    estimators: Int8  # for the signs
     rough: Floats
 
 
@@ -62,14 +67,8 @@ def _fill(signs: Signs, stripes: _Stripes) -> None:
 
 @viewing
 def _sieve(work: _Work, place: Int) -> Sieve:
-    probe = Probe(work.shared.probe.turned, work.shared.probe.planes, work.tables[place])
-    return Sieve(work.rooms[place], probe, work.rough[place], work.shared.passed)
-
-
-@inlined
-def _estimator(work: _Work, place: Int) -> Estimator:
-    own = work.estimators[np.uint64(place)]
-    return Estimator(own[0], own[1], own[2], own[3], own[4])
+    probe = Probe(work.probe.turned, work.probe.planes, work.tables[place])
+    return Sieve(work.rooms[place], probe, work.rough[place], work.passed)
 
 
 @inlined
@@ -77,12 +76,12 @@ def _bound_stripes(
     stripes: _Stripes, start: Int, tables: NDArray[np.uint8], first: Int, work: _Work
 ) -> None:
     """Write a block's bounds for the queries, from place `first` on, whose tables these are."""
-    for at in range(0, min(_BLOCK, len(stripes.rows) - start), LANES):
+    for at in range(0, min(len(work.passed.rows), len(stripes.rows) - start), LANES):
         group = np.uint64((start + at) >> 4)
         gains = load(stripes.gains, group)
         for place, counts in enumerate(count_in_stripe(stripes.lines[group], tables)):
-            _, bounds = rough_scores(_estimator(work, first + place), gains, counts)
-            store(work.rough, (first + place, at), bounds)
+            estimator = saved_estimator(work.estimators[np.uint64(first + place)])
+            store(work.rough, (first + place, at), rough_scores(estimator, gains, counts)[1])
 
 
 @inlined
@@ -103,9 +102,9 @@ def _bound(signs: Signs, stripes: _Stripes, start: Int, queries: Int, work: _Wor
             for place in range(queries):
                 _bound_stripes(stripes, start, work.tables[place], place, work)
         return
-    rows = stripes.rows[start : start + _BLOCK]
+    rows = stripes.rows[start : start + len(work.passed.rows)]
     for place in range(queries):
-        _bound_lines(signs, rows, _sieve(work, place), _estimator(work, place))
+        _bound_lines(signs, rows, _sieve(work, place), saved_estimator(work.estimators[place]))
 
 
 @fixed_kernel
@@ -120,17 +119,17 @@ def _sift(
     whole: Mask,
     work: _Work,
 ) -> None:
+    block = len(work.passed.rows)
     for first in range(0, len(job.queries), TOGETHER):
         queries = min(TOGETHER, len(job.queries) - first)
         for place in range(queries):
             sieve, query = _sieve(work, place), first + place
             start_estimates(codes, job, query, errors[0], sieve.room)
             estimator = start_signs(signs, query_for_codes(job, query), errors[1], sieve.probe)
-            for field, value in enumerate(estimator):
-                work.estimators[place, field] = value
-        for start in range(0, len(stripes.rows), _BLOCK):
+            save_estimator(estimator, work.estimators[place])
+        for start in range(0, len(stripes.rows), block):
             _bound(signs, stripes, start, queries, work)
-            rows = stripes.rows[start : start + _BLOCK]
+            rows = stripes.rows[start : start + block]
             for place in range(queries):
                 sieve = _sieve(work, place)
                 guess = guess_kth(sieve.rough[: len(rows)], job.scores.shape[1])
@@ -143,7 +142,7 @@ class Sifter:
     def __init__(self, table: Table, codes: Codes, signs: Signs) -> None:
         self.codes, self._table, self._signs = codes, table, signs
         self._unstriped = self._striped = self._room(np.empty(0, np.int32))
-        self._works: list[_Work] = []
+        self._works: Spares[_Work] = Spares()
 
     def _room(self, rows: Integers) -> _Stripes:
         groups, size = -(-len(rows) // LANES), self._signs.lines.shape[1]
@@ -161,22 +160,20 @@ class Sifter:
         return stripes
 
     def _new_work(self) -> _Work:
-        rows = min(_BLOCK, len(self._table.vectors))
-        shared = new_sieve(self.codes, self._signs, rows)
+        rows = min(BLOCK, len(self._table.vectors))
+        probe = new_probe(self._signs)
         return _Work(
-            shared,
+            probe,
+            new_passed(rows),
             query_room(self.codes, TOGETHER),
-            aligned_floats(TOGETHER, len(shared.probe.tables), 8).view(np.uint8),
-            np.empty((TOGETHER, len(Estimator._fields))),
+            aligned_floats(TOGETHER, len(probe.tables), 8).view(np.uint8),
+            np.empty((TOGETHER, LINE), np.int8),
             aligned_floats(TOGETHER, (rows // LANES + 2) * LANES),
         )
 
     def sift(self, job: Job, base: int, rows: Integers, recall: float) -> None:
         """Do as `scan`, but read the signs of these rows first."""
-        try:
-            work = self._works.pop()
-        except IndexError:
-            work = self._new_work()
+        work = self._works.take() or self._new_work()
         stripes = self._stripes(rows, len(job.queries))
         errors = error_allowance(recall), sign_allowance(recall)
         _sift(self._table, self.codes, self._signs, stripes, job, base, errors, WHOLE, work)

@@ -5,7 +5,6 @@ After it, the error of an estimate from signs is known whatever the data, as in 
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from vecsel.jit import in_any_order, inlined, kernel
 from vecsel.records import Doubles, Float, Floats, Int, Integers
 from vecsel.search.codes import Codes, weighted_rows
-from vecsel.search.estimates import Estimator
+from vecsel.search.estimates import Estimator, tail_deviations
 from vecsel.search.exact import Table
 from vecsel.simd.lanes import LANES, ROUNDER, Lanes, load, magnitude, not_under, splat, store, total
 from vecsel.simd.mismatches import count_mismatches, tabulate
@@ -48,7 +47,7 @@ def turned_size(dimension: int) -> int:
 
 def sign_allowance(recall: float) -> float:
     """Do as `error_allowance` for a scan's signs, which may then lose half of what may be lost."""
-    return math.sqrt(-2 * math.log(1 - recall)) - 0.4
+    return tail_deviations(recall) - 0.4
 
 
 def new_probe(signs: Signs) -> Probe:

@@ -87,9 +87,10 @@ def _columns(builder: Any, vectors: list[Any], size: int = 1) -> Any:
         yield from _columns(builder, [shuffle(builder, *pair, picks) for pair in pairs], 2 * size)
 
 
-def _table_at(builder: Any, tables: Array, offset: Any, column: Any, nibble: int) -> Any:
+def _table_at(builder: Any, start: Any, offset: Any, column: Any, nibble: int) -> Any:
+    """Return where the table for a half byte is, among those of the query at `start`."""
     place = builder.add(offset, builder.add(builder.mul(column, I64(2)), I64(nibble)))
-    return tables.at(place)
+    return builder.gep(start, [builder.mul(place, I64(_WIDTH))])
 
 
 def _transposed(builder: Any, lines: Array, rows: Array, at: Any) -> Callable[[Any], Any]:
@@ -105,12 +106,11 @@ def _look_up(builder: Any, columns: Callable[[Any], Any], tables: Array, starts:
     for total in itertools.chain(*totals):
         builder.store(_all(0), total)
     with cgutils.for_range_slice(builder, I64(0), tables.shape[-2], I64(_WIDTH)) as (offset, _):
-        first = builder.mul(offset, I64(_WIDTH))
         counts = [constant(I8, _WIDTH, 0)] * len(starts)
         for column, values in enumerate(columns(offset)):
             for nibble, places in enumerate(nibbles(builder, values)):
-                place = builder.add(first, I64((2 * column + nibble) * _WIDTH))
-                found = [_pick(builder, read(builder, at, _BYTES, place), places) for at in starts]
+                wanted = (_table_at(builder, at, offset, I64(column), nibble) for at in starts)
+                found = [_pick(builder, read(builder, at, _BYTES), places) for at in wanted]
                 counts = list(map(builder.add, counts, found))
             if (column + 1) % _PER_BYTE:
                 continue
@@ -151,7 +151,7 @@ def tabulate(typing: Any, planes: Any, tables: Any) -> Any:
                 split = zip(*(nibbles(builder, part) for part in bits), strict=True)
                 for nibble, own in enumerate(split):
                     counts = builder.and_(_differences(builder, every, own), builder.neg(counted))
-                    write(builder, _table_at(builder, out, at, loop.index, nibble), counts)
+                    write(builder, _table_at(builder, out.start, at, loop.index, nibble), counts)
 
     return types.void(planes, tables), generate
 

@@ -20,7 +20,7 @@ from vecsel.text.encoder import unit_rows
 from vecsel.text.layers import BOARD, LINEARS, Linear, Network, Pack, Work, run_network, take_pieces
 from vecsel.text.reference import Profile, Task
 from vecsel.text.tokens import Tokenizing, packs
-from vecsel.threads import in_chunks
+from vecsel.threads import Spares, in_chunks
 
 _PACK_TOKENS = 768
 _PATIENCE = 100_000  # idle looks, or a few milliseconds, after which a helper leaves
@@ -62,7 +62,7 @@ class QuantizedModel(Tokenizing):
             + [arrays["epsilon"].item(), self.build.heads]
         )
         self._few = _FEW_TOKENS if self.build.bits == 8 else 0
-        self._works: list[Work] = []
+        self._works: Spares[Work] = Spares()
         self._busy: set[int] = set()  # the threads that are encoding
         self._helper = ThreadPoolExecutor(1)  # starting one for each query would cost a fifth more
 
@@ -109,10 +109,7 @@ class QuantizedModel(Tokenizing):
     def _sums(self, encodings: list[Any], *, alone: bool) -> Floats:
         """A pack that is `alone` gets a second core, unless another thread is encoding."""
         vectors = np.zeros((len(encodings) + 1, self._network.words.shape[1]), np.float32)
-        try:
-            work = self._works.pop()
-        except IndexError:
-            work = self._new_work()
+        work = self._works.take() or self._new_work()
         pack, thread = self._pack(encodings), threading.get_ident()
         try:
             self._busy.add(thread)

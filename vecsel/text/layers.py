@@ -75,6 +75,8 @@ class Network(NamedTuple):
     biases: Floats  # (heads or none, distances): of a key's score, by how far its query follows it
     epsilon: float
     heads: int
+    padding: int  # the token that takes no place, and the place before the first; -1 for BERT
+    mean: int  # whether it pools all tokens, or takes the first
 
 
 # The first gives queries, keys and values, whose scores come out as powers of two.
@@ -89,9 +91,7 @@ class Pack(NamedTuple):
     """Whole groups of tokens. A last text, of no meaning, fills them up."""
 
     ids: Integers
-    positions: Integers
     texts: Floats  # the number of each token's text
-    owners: Integers  # the row of the result that each token adds to
     tokens: int  # before that last text
     wide: int  # the first layers, which run in sixteen bits
     board: Integers  # zeros at first; then the product in hand, and counts of its pieces
@@ -296,19 +296,33 @@ def _run_layer(network: Network, layer: Int, pack: Pack, hidden: Floats, work: W
                 _normalize(block, network.norms[2 * layer + 1 + which // 2], network.epsilon)
 
 
-@kernel
-def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> None:
-    """Add each token's last vector to the row of its owner."""
-    hidden = work.hidden[: len(pack.ids) // LANES]
-    for token in range(len(pack.ids)):
-        word, position = network.words[pack.ids[token]], network.positions[pack.positions[token]]
+@inlined
+def _is_first(pack: Pack, token: Int) -> bool:
+    return bool(token == 0 or pack.texts[token] != pack.texts[token - 1])
+
+
+@inlined
+def _embed(network: Network, pack: Pack, hidden: Floats) -> None:
+    place = network.padding
+    for token, id in enumerate(pack.ids):
+        counted = id != network.padding
+        place = (network.padding if _is_first(pack, token) else place) + counted
+        word, position = network.words[id], network.positions[place if counted else id]
         for j in range(len(word)):
             hidden[token >> 4, j, token & 15] = word[j] + position[j]
     _normalize(hidden, network.norms[0], network.epsilon)
+
+
+@kernel
+def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> None:
+    """Add the last vector of each token that is pooled to the row of its text."""
+    hidden = work.hidden[: len(pack.ids) // LANES]
+    _embed(network, pack, hidden)
     for layer in range(len(network.norms) // 2):
         _run_layer(network, layer, pack, hidden, work)
     set_to(pack.board, _OVER, 1)
-    for token in range(len(pack.ids)):
-        vector = vectors[pack.owners[token]]
-        for j in range(len(vector)):
-            vector[j] += hidden[token >> 4, j, token & 15]
+    for token in range(pack.tokens):
+        if network.mean or _is_first(pack, token):
+            vector = vectors[np.int64(pack.texts[token])]
+            for j in range(len(vector)):
+                vector[j] += hidden[token >> 4, j, token & 15]

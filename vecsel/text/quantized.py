@@ -39,9 +39,9 @@ def fastest_bits() -> tuple[int, ...]:
 
 class Build(NamedTuple):
     heads: int
-    padding: int  # the token that takes no place, and the place before the first; -1 for BERT
+    padding: int  # as in Network
     bits: int  # of the last layers
-    mean: int  # whether it pools all tokens, or takes the first
+    mean: int  # likewise
     unit: int  # whether it normalises
 
 
@@ -59,7 +59,7 @@ class QuantizedModel(Tokenizing):
         self._network = Network._make(
             [linears]
             + [arrays[name] for name in ("norms", "words", "positions", "biases")]
-            + [arrays["epsilon"].item(), self.build.heads]
+            + [arrays["epsilon"].item(), self.build.heads, self.build.padding, self.build.mean]
         )
         self._few = _FEW_TOKENS if self.build.bits == 8 else 0
         self._works: Spares[Work] = Spares()
@@ -89,26 +89,19 @@ class QuantizedModel(Tokenizing):
         )
 
     def _pack(self, encodings: list[Any]) -> Pack:
-        ids = [encoding.ids for encoding in encodings]
-        ids.append([0] * (-sum(map(len, ids)) % LANES))
-        sizes, tokens = np.array(list(map(len, ids))), np.concatenate(ids).astype(np.int64)
-        counted, firsts = tokens != self.build.padding, np.cumsum(sizes) - sizes
-        counts = np.concatenate([[0], np.cumsum(counted)])
-        places = (counts[1:] - np.repeat(counts[firsts], sizes)) * counted + self.build.padding
-        most = len(self._network.positions) - self.build.padding - 1
-        if tokens.max() >= len(self._network.words) or sizes.max() > most:
+        ids, sizes = [id for own in encodings for id in own.ids], list(map(len, encodings))
+        network, count = self._network, len(ids)
+        ids += [0] * (-count % LANES)
+        sizes.append(-count % LANES)
+        if max(ids) >= len(network.words) or max(sizes) + network.padding >= len(network.positions):
             raise ModelError("the model has no vector for one of its tokenizer's tokens or places")
-        owners = texts = np.repeat(np.arange(len(sizes)), sizes)
-        if not self.build.mean:
-            owners = np.where(np.diff(texts, prepend=-1), texts, len(encodings))
-        linear = self._network.linears[0]
-        wide = len(linear.pairs) - len(linear.fours) * (len(ids[0]) > self._few)
-        count, board = len(tokens) - len(ids[-1]), np.zeros(BOARD, np.int64)
-        return Pack(tokens, places, texts.astype(np.float32), owners, count, wide, board)
+        texts, linear = np.arange(len(sizes), dtype=np.float32).repeat(sizes), network.linears[0]
+        wide = len(linear.pairs) - len(linear.fours) * (sizes[0] > self._few)
+        return Pack(np.array(ids, np.int64), texts, count, wide, np.zeros(BOARD, np.int64))
 
     def _sums(self, encodings: list[Any], *, alone: bool) -> Floats:
         """A pack that is `alone` gets a second core, unless another thread is encoding."""
-        vectors = np.zeros((len(encodings) + 1, self._network.words.shape[1]), np.float32)
+        vectors = np.zeros((len(encodings), self._network.words.shape[1]), np.float32)
         work = self._works.take() or self._new_work()
         pack, thread = self._pack(encodings), threading.get_ident()
         try:
@@ -120,7 +113,7 @@ class QuantizedModel(Tokenizing):
         finally:
             self._busy.discard(thread)
         self._works.append(work)
-        return vectors[:-1]
+        return vectors
 
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
         encodings = self._encodings([prompt + text for text in texts])

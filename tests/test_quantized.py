@@ -25,6 +25,12 @@ FOREIGN = [  # for an English model, whose rounding is fitted to mostly English 
     "Öğrencilerin çoğu, sınavın beklediklerinden çok daha karmaşık olduğunu düşünüyordu.",
     "Вечером пошёл сильный снег, и движение на дорогах почти остановилось.",
 ]
+RUNS = [
+    lead + mark * count
+    for lead in ("", "Sign your name and write the date here: ")
+    for mark in ("\\", "/", "!", "?", "_", "/*", "no ")
+    for count in (14, 28, 100)
+]
 
 
 def phrases(count, longest):
@@ -126,7 +132,7 @@ def test_another_build_is_left_to_openvino(small_model, change):
 
 
 @pytest.mark.skipif(not fastest_bits(), reason="this processor runs it on OpenVINO")
-def test_the_default_model_matches_on_phrases_of_every_length_and_script():
-    texts, ours = phrases(300, 100) + FOREIGN, export.load_model(MINILM, "cpu")
+def test_the_default_model_matches_on_any_length_or_script_and_on_repeats():
+    texts, ours = phrases(300, 100) + FOREIGN + RUNS, export.load_model(MINILM, "cpu")
     assert isinstance(ours, QuantizedModel)
     assert_close(ours.embed(texts, "", "query"), SentenceTransformer(MINILM).encode(texts))

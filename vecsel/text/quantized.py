@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +25,6 @@ from vecsel.threads import Spares, in_chunks
 
 _PACK_TOKENS = 768
 _PATIENCE = 100_000  # idle looks, or a few milliseconds, after which a helper leaves
-# Too few for their rounding to even out in the mean, so all their layers get sixteen bits.
 _FEW_TOKENS = 10
 
 
@@ -35,6 +35,15 @@ def fastest_bits() -> tuple[int, ...]:
         return () if features.get("amx-bf16") else (8, 16)
     # Without VNNI, AVX-512 multiplies as many floats at once as AVX2 does int16.
     return (8, 16) if features.get("avx2") and not features.get("avx512f") else ()
+
+
+def _evens_out(ids: list[int]) -> bool:
+    """Tell whether a text's rounding to eight bits evens out in the mean of its tokens.
+
+    Equal tokens are rounded alike, so a token that comes twice counts for less than two.
+    """
+    squares = sum([count * count for count in Counter(ids).values()])
+    return len(ids) ** 2 > _FEW_TOKENS * squares
 
 
 class Build(NamedTuple):
@@ -61,7 +70,6 @@ class QuantizedModel(Tokenizing):
             + [arrays[name] for name in ("norms", "words", "positions", "biases")]
             + [arrays["epsilon"].item(), self.build.heads, self.build.padding, self.build.mean]
         )
-        self._few = _FEW_TOKENS if self.build.bits == 8 else 0
         self._works: Spares[Work] = Spares()
         self._busy: set[int] = set()  # the threads that are encoding
         self._helper = ThreadPoolExecutor(1)  # starting one for each query would cost a fifth more
@@ -88,22 +96,22 @@ class QuantizedModel(Tokenizing):
             tiles,
         )
 
-    def _pack(self, encodings: list[Any]) -> Pack:
-        ids, sizes = [id for own in encodings for id in own.ids], list(map(len, encodings))
+    def _pack(self, tokens: list[list[int]], *, coarse: bool) -> Pack:
+        ids, sizes = [id for own in tokens for id in own], list(map(len, tokens))
         network, count = self._network, len(ids)
         ids += [0] * (-count % LANES)
         sizes.append(-count % LANES)
         if max(ids) >= len(network.words) or max(sizes) + network.padding >= len(network.positions):
             raise ModelError("the model has no vector for one of its tokenizer's tokens or places")
         texts, linear = np.arange(len(sizes), dtype=np.float32).repeat(sizes), network.linears[0]
-        wide = len(linear.pairs) - len(linear.fours) * (sizes[0] > self._few)
+        wide = len(linear.pairs) - len(linear.fours) * coarse
         return Pack(np.array(ids, np.int64), texts, count, wide, np.zeros(BOARD, np.int64))
 
-    def _sums(self, encodings: list[Any], *, alone: bool) -> Floats:
+    def _sums(self, tokens: list[list[int]], *, coarse: bool, alone: bool) -> Floats:
         """A pack that is `alone` gets a second core, unless another thread is encoding."""
-        vectors = np.zeros((len(encodings), self._network.words.shape[1]), np.float32)
+        vectors = np.zeros((len(tokens), self._network.words.shape[1]), np.float32)
         work = self._works.take() or self._new_work()
-        pack, thread = self._pack(encodings), threading.get_ident()
+        pack, thread = self._pack(tokens, coarse=coarse), threading.get_ident()
         try:
             self._busy.add(thread)
             if alone and len(self._busy) == 1 and numba.config.NUMBA_NUM_THREADS > 1:
@@ -116,21 +124,23 @@ class QuantizedModel(Tokenizing):
         return vectors
 
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
-        encodings = self._encodings([prompt + text for text in texts])
-        sizes = list(map(len, encodings))
+        ids = [own.ids for own in self._encodings([prompt + text for text in texts])]
+        sizes, coarse = (
+            list(map(len, ids)),
+            [self.build.bits == 8 and _evens_out(own) for own in ids],
+        )
         tokens = min(max(sum(sizes) // numba.config.NUMBA_NUM_THREADS, 6 * LANES), _PACK_TOKENS)
         batches = [
             batch
-            for few in (False, True)
-            for places in [(at for at, size in enumerate(sizes) if (size <= self._few) == few)]
-            for batch in packs(encodings, places, tokens)
+            for kind in set(coarse)
+            for batch in packs(ids, (at for at, own in enumerate(coarse) if own == kind), tokens)
         ]
         vectors = np.empty((len(texts), self._network.words.shape[1]), np.float32)
 
         def run(part: slice) -> None:
             for batch in batches[part]:
-                own = [encodings[place] for place in batch]
-                vectors[batch] = self._sums(own, alone=len(batches) == 1)
+                own = [ids[place] for place in batch]
+                vectors[batch] = self._sums(own, coarse=coarse[batch[0]], alone=len(batches) == 1)
 
         in_chunks(len(batches), run, most=1)
         if self.build.mean:

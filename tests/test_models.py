@@ -74,8 +74,15 @@ def test_hub_models_run_compiled_and_match(name, prompts):
     assert index.info().items() >= prompts.items()
 
 
-def test_mpnet_is_not_run_in_half_precision():
+def test_mpnet_keeps_its_vectors_for_single_words_and_runs():
+    texts = ["Why", "There", "_" * 18, "!" * 80, "__________!!!!!"]
+    ours = vecsel.Index(model=MPNET).encode(texts)
+    assert (ours * SentenceTransformer(MPNET, device="cpu").encode(texts)).sum(1).min() >= 0.9999
+
+
+def test_mpnet_is_not_run_in_half_precision(monkeypatch):
     """Which texts bfloat16 would move far is chaotic, so this asks for more than it ever gives."""
+    monkeypatch.setattr("vecsel.text.quantized._evens_out", lambda ids: False)  # no eight bits
     ours = vecsel.Index(model=MPNET).encode(TEXTS)
     theirs = SentenceTransformer(MPNET, device="cpu").encode(TEXTS)
     assert np.linalg.norm(ours - theirs, axis=1).max() < 0.003

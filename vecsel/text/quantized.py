@@ -125,10 +125,8 @@ class QuantizedModel(Tokenizing):
 
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
         ids = [own.ids for own in self._encodings([prompt + text for text in texts])]
-        sizes, coarse = (
-            list(map(len, ids)),
-            [self.build.bits == 8 and _evens_out(own) for own in ids],
-        )
+        sizes = list(map(len, ids))
+        coarse = [self.build.bits == 8 and _evens_out(own) for own in ids]
         tokens = min(max(sum(sizes) // numba.config.NUMBA_NUM_THREADS, 6 * LANES), _PACK_TOKENS)
         batches = [
             batch

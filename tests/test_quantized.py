@@ -75,7 +75,7 @@ def small_model(tmp_path, monkeypatch):
     [
         ("bert", "mean", 2, 0),
         ("bert", "cls", 2, 2),
-        ("bert", "mean", 8, 2),
+        ("bert", "mean", 9, 1),
         ("mpnet", "mean", 2, 1),
         ("mpnet", "mean", 2, 2),
         ("mpnet", "cls", 2, 2),
@@ -91,8 +91,9 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(
         monkeypatch.setattr(export, "fastest_bits", lambda: (16,))
     texts = [*phrases(60, 300), "the " * 510, "a <pad> or a [PAD] takes <pad><pad> no place"]
     ours = export.load_model(folder, "cpu")
-    assert ours.build.bits == bits
-    assert {len(linear.fours) for linear in ours._network.linears} == {layers - wide}
+    assert ours.bits == bits
+    coarse = [layers - wide] * 3 + [layers - max(wide, 1)]  # never the first layer's last matrix
+    assert [len(linear.fours) for linear in ours._network.linears] == coarse
     vectors, expected = ours.embed(texts, "", "passage"), model.encode(texts)
     assert_close(vectors, expected, 0.999 if bits == 8 else 0.999995)
     few = np.array(ours.count(texts)) <= 10  # a single word can magnify the rounding to eight bits
@@ -120,7 +121,10 @@ def test_a_damaged_export_is_made_again(small_model, tmp_path):
 
 def test_sixteen_bits_take_over_where_eight_miss_the_probes(small_model, monkeypatch):
     monkeypatch.setattr(export, "quantized_check", lambda reference: lambda ours: False)
-    assert export.load_model(small_model()[1], "cpu").build.bits == 16
+    (model, folder), texts = small_model(), phrases(20, 100)
+    assert_close(
+        export.load_model(folder, "cpu").embed(texts, "", "query"), model.encode(texts), 0.999995
+    )
 
 
 @pytest.mark.parametrize("change", [{"pooling": "max"}, {"hidden_act": "relu"}])

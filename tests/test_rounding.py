@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from vecsel.simd.tiles import SHORT_SUMS, multiply_bytes
+from vecsel.simd.building import AVX2_ONLY
+from vecsel.simd.tiles import multiply_bytes
 from vecsel.text.quantize import round_weights_to_bytes
 from vecsel.text.rounding import BYTE_ZERO, round_to_bytes
 
@@ -28,8 +29,8 @@ def hard_rows(count):
 def test_no_sum_overflows_even_for_tokens_that_follow_the_weights(count):
     rows = hard_rows(count)
     weights, scales = torch.tensor(rows.T), torch.tensor(np.abs(rows).max(axis=1) / 127)
-    stored = round_weights_to_bytes(weights, scales, torch.eye(count)).numpy()
-    levels = stored.astype(np.float64) - BYTE_ZERO
+    levels = round_weights_to_bytes(weights, scales, torch.eye(count)).double().numpy()
+    stored = (levels + BYTE_ZERO).astype(np.uint8)
     assert np.abs(levels - rows.T / scales.numpy()).max() <= 0.501
     words = stored.reshape(-1, 4, 8).transpose(0, 2, 1).copy().view(np.int32)[..., 0]
 
@@ -40,7 +41,7 @@ def test_no_sum_overflows_even_for_tokens_that_follow_the_weights(count):
     multiply(words, tokens, rounded, steps, sums)
 
     kept = rounded[0, : count // 4].view(np.int8).reshape(-1, 16, 4).transpose(0, 2, 1) * 1.0
-    if SHORT_SUMS:  # every second row after the words has the multiples for a run's two halves
+    if AVX2_ONLY:  # every second row after the words has the multiples for a run's two halves
         multiples = rounded[0, count // 4 + 1 :: 2][: count // 32].view(np.int16).reshape(-1, 16, 2)
         kept *= multiples.transpose(0, 2, 1).repeat(8, axis=0).repeat(2, axis=1)
     kept = kept.reshape(count, 16)

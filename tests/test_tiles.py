@@ -4,7 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-from vecsel.simd.tiles import SHORT_SUMS, multiply_bytes, multiply_codes, multiply_pairs
+from vecsel.simd.building import AVX2_ONLY
+from vecsel.simd.tiles import multiply_bytes, multiply_codes, multiply_pairs
 
 # The ranges of the weights and of the values, and their type.
 KINDS = [
@@ -13,7 +14,7 @@ KINDS = [
     ((-127, 127), (0, 15), "i1"),
     ((-127, 127), (0, 127), "i1"),
 ]
-TESTED = range(SHORT_SUMS, len(KINDS))  # short sums need rounded bytes; see test_rounding.py
+TESTED = range(AVX2_ONLY, len(KINDS))  # short sums need rounded bytes; see test_rounding.py
 
 
 @numba.njit

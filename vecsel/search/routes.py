@@ -23,7 +23,7 @@ from vecsel.search.sift import Sifter
 from vecsel.search.signs import Signs, make_signs
 from vecsel.search.tiled import is_tiled, scan_batch
 from vecsel.search.walk import WALK_K, Limits, Scratch, make_scratch, walk
-from vecsel.simd.mismatches import STRIPED
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.store.files import Files
 from vecsel.store.lock import letting_go
 from vecsel.store.segment import Segment
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 EXACT_ROWS = 256  # up to here, codes save less than they cost
 # From here, signs save more than they cost. With no quick way to count bits, they only save reads.
-SIGN_ROWS = 3000 if STRIPED or get_host_cpu_features().get("avx512vpopcntdq") else 30_000
+SIGN_ROWS = 3000 if AVX2_ONLY or get_host_cpu_features().get("avx512vpopcntdq") else 30_000
 SIGN_DIMENSIONS = 129  # with fewer, codes take no more room than they do
 GRAPH_ROWS = 30_000  # from here, a segment gets a graph
 GPU_ROWS = 30_000  # from here, a segment is searched on a GPU if there is one
@@ -79,7 +79,7 @@ def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
 
 def _sifts(job: Job, scope: Scope) -> bool:
     worthwhile = scope.count >= SIGN_ROWS and len(job.weights) >= SIGN_DIMENSIONS
-    return worthwhile and (STRIPED or not is_tiled(job))  # only stripes beat tiles
+    return worthwhile and (AVX2_ONLY or not is_tiled(job))  # only stripes beat tiles
 
 
 class Router:

@@ -30,8 +30,9 @@ from vecsel.search.signs import (
     sign_allowance,
     start_signs,
 )
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.lanes import LANES, load, store
-from vecsel.simd.mismatches import STRIPED, TOGETHER, count_in_stripe, write_stripe
+from vecsel.simd.mismatches import TOGETHER, count_in_stripe, write_stripe
 from vecsel.simd.rows import LINE, gather, prefetch
 from vecsel.store.arrays import aligned_floats
 from vecsel.threads import Spares
@@ -95,7 +96,7 @@ def _bound_lines(signs: Signs, rows: Integers, sieve: Sieve, estimator: Estimato
 
 @inlined
 def _bound(signs: Signs, stripes: _Stripes, start: Int, queries: Int, work: _Work) -> None:
-    if STRIPED and len(stripes.gains):
+    if AVX2_ONLY and len(stripes.gains):
         if queries == TOGETHER:
             _bound_stripes(stripes, start, work.tables, np.int64(0), work)
         else:
@@ -152,7 +153,7 @@ class Sifter:
         """Making stripes takes as long as a scan, so rows get them only for a second query."""
         if (stripes := self._striped).rows is rows:
             return stripes
-        if STRIPED and (queries > 1 or self._unstriped.rows is rows):
+        if AVX2_ONLY and (queries > 1 or self._unstriped.rows is rows):
             _fill(self._signs, stripes := self._room(rows))
             self._striped = stripes
         else:

@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
@@ -19,6 +20,10 @@ def vector_bytes(context: Any) -> int:
     """Return the width of the target's best instruction for products of bytes."""
     features = context.codegen().magic_tuple()[2].split(",")
     return 64 if "+avx512vnni" in features else 32 if "+avx2" in features else 16
+
+
+# Whether that is AVX2's, where signs are kept as stripes and products of bytes add up in int16.
+AVX2_ONLY = vector_bytes(cpu_target.target_context) == 32
 
 
 class Array:

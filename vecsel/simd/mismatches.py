@@ -12,10 +12,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
+    AVX2_ONLY,
     I8,
     I16,
     I32,
@@ -37,8 +37,7 @@ from vecsel.simd.rows import listed_row, operands, read_line, sixteen_sums
 _WIDTH = 32  # of AVX2: two halves of sixteen bytes, which its shuffles keep apart
 _BYTES, _SHORTS = ir.VectorType(I8, _WIDTH), ir.VectorType(I16, _WIDTH // 2)
 _PER_BYTE = 4  # columns whose counts, of up to 56, are added up in a byte
-STRIPED = vector_bytes(cpu_target.target_context) == _WIDTH  # whether the processor has stripes
-TOGETHER = 4 if STRIPED else 1  # queries that share each read of a stripe
+TOGETHER = 4 if AVX2_ONLY else 1  # queries that share each read of a stripe
 
 
 def _differences(builder: Any, own: Any, planes: Sequence[Any]) -> Any:
@@ -177,7 +176,7 @@ def count_mismatches(typing: Any, lines: Any, rows: Any, at: Any, planes: Any, t
 
 @intrinsic
 def write_stripe(typing: Any, lines: Any, rows: Any, at: Any, stripe: Any) -> Any:
-    """Write the same sixteen rows to `stripe`, transposed. Only where `STRIPED`."""
+    """Write the same sixteen rows to `stripe`, transposed. Only where `AVX2_ONLY`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         bits, listed, first, out = operands(context, builder, signature, arguments)

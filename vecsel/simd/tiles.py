@@ -2,16 +2,17 @@
 
 import functools
 import itertools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from vecsel.simd.building import (
+    AVX2_ONLY,
     F32,
     I8,
     I16,
@@ -37,7 +38,6 @@ TILE_GROUPS = 3  # their 24 sums, and what they are made of, fill the registers 
 _AHEAD = 4096  # bytes between the fetching of weights and their use
 _FEW_ROWS = 4  # times one group, all that the sixteen registers of AVX2 hold
 SHORT_RUN = 8  # words whose products of bytes add up in int16, with AVX2
-SHORT_SUMS = vector_bytes(cpu_target.target_context) == 32  # whether those of `multiply_bytes` do
 
 
 def tiles_are_fast() -> bool:
@@ -63,18 +63,30 @@ def _add_short_bytes(builder: Any, shorts: Any, unsigned: Any, signed: Any, *, w
     return _add_short_codes(builder, shorts, signed, unsigned, width=width)
 
 
-def _run_ends(add_words: Any, builder: Any, arrays: list[Array], start: Any, column: Any) -> Any:
-    """Return the int16 values that a column's run starts from, and those that multiply its sums."""
-    if add_words is _add_short_codes:
-        return constant(I16, 16, 0), constant(I16, 16, 1)
+def _plain_ends(builder: Any, arrays: list[Array], start: Any, column: Any) -> Any:
+    return constant(I16, 16, 0), constant(I16, 16, 1)
+
+
+def _stored_ends(builder: Any, arrays: list[Array], start: Any, column: Any) -> Any:
     (left, right, _), (group, at) = arrays, column
     first = builder.add(left.shape[0], builder.udiv(start, I64(SHORT_RUN // 2)))
     rows = first, builder.add(first, I64(1))
     return [read(builder, right.at(group, row, at), ir.VectorType(I16, 16)) for row in rows]
 
 
+class _Product(NamedTuple):
+    add: Callable[..., Any]  # one word's products to the sums
+    ends: Callable[..., Any] | None = None  # of short sums: their start, and what multiplies them
+    streams: bool = True  # whether contiguous weights come from memory, and are fetched ahead
+
+
+_PAIRS = _Product(add_pair_products)
+_BYTES = _Product(_add_short_bytes, _stored_ends) if AVX2_ONLY else _Product(_add_bytes)
+_CODES, _SHORT_CODES = _Product(_add_codes), _Product(_add_short_codes, _plain_ends, streams=False)
+
+
 def _multiply_part(
-    add_words: Any,
+    product: _Product,
     builder: Any,
     width: int,
     arrays: list[Array],
@@ -83,17 +95,16 @@ def _multiply_part(
     lanes: int = LANES,
 ) -> None:
     (left, right, sums), count = arrays, max(width // 4, LANES // 2)
-    zero, short = constant(I32, count, 0), add_words in (_add_short_codes, _add_short_bytes)
-    run = SHORT_RUN if short else 1
-    streams = left.contiguous and add_words is not _add_short_codes  # weights, from memory
+    zero, run = constant(I32, count, 0), SHORT_RUN if product.ends else 1
+    streams = product.streams and left.contiguous
     columns = [(group, I64(lane)) for group in groups for lane in range(0, lanes, count)]
     places = list(itertools.product(rows, range(len(columns))))
     totals = [cgutils.alloca_once(builder, zero.type) for _ in places]
     for total in totals:
         builder.store(zero, total)
     with cgutils.for_range_slice(builder, I64(0), left.shape[0], I64(run)) as (start, _):
-        if short:
-            ends = [_run_ends(add_words, builder, arrays, start, column) for column in columns]
+        if product.ends:
+            ends = [product.ends(builder, arrays, start, column) for column in columns]
             added = [ends[column][0] for _, column in places]
         else:
             added = list(map(builder.load, totals))
@@ -105,8 +116,8 @@ def _multiply_part(
             for place, (row, column) in enumerate(places):
                 if not column:
                     word = spread(builder, read(builder, left.at(step, I64(row)), I32), count)
-                added[place] = add_words(builder, added[place], word, sides[column], width=width)
-        if short:
+                added[place] = product.add(builder, added[place], word, sides[column], width=width)
+        if product.ends:
             added = [
                 add_pair_products(builder, builder.load(total), own, ends[column][1], width=width)
                 for total, own, (_, column) in zip(totals, added, places, strict=True)
@@ -120,19 +131,20 @@ def _multiply_part(
 
 
 def _multiply_words(
-    add_words: Any, context: Any, builder: Any, signature: Any, arguments: Any, lanes: Any = None
+    product: _Product, context: Any, builder: Any, signature: Any, arguments: Any
 ) -> None:
+    """A fourth argument, if there is one, is the number of lanes that must be written."""
     pairs = zip(signature.args[:3], arguments, strict=False)
     arrays = [Array(context, builder, *pair) for pair in pairs]
     width, groups = vector_bytes(context), arrays[1].shape[0]
-    multiply = functools.partial(_multiply_part, add_words, builder, width, arrays)
+    multiply = functools.partial(_multiply_part, product, builder, width, arrays)
     if width == 64:
         for count in range(1, TILE_GROUPS + 1):
             with builder.if_then(builder.icmp_signed("==", groups, I64(count))):
                 multiply(list(map(I64, range(count))), range(TILE_ROWS))
         return
-    if lanes is not None:
-        whole = builder.sdiv(builder.add(lanes, I64(LANES // 2 - 1)), I64(LANES))
+    if len(arguments) > 3:
+        whole = builder.sdiv(builder.add(arguments[3], I64(LANES // 2 - 1)), I64(LANES))
         with builder.if_then(fewer := builder.icmp_signed("<", whole, groups)):
             multiply([whole], range(TILE_ROWS), LANES // 2)
         groups = builder.select(fewer, whole, groups)
@@ -149,26 +161,21 @@ def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any, lanes: Any)
     `out` (groups, 8, lanes) is float32. There are one to three groups. Only so many `lanes`,
     counted through the groups, are sure to be written.
 
-    With `SHORT_SUMS`, an item's first two products add up in one int16 over a run, and its last two
+    With `AVX2_ONLY`, an item's first two products add up in one int16 over a run, and its last two
     in another. Each pair of products must fit, and so must the run's result, which may wrap on the
     way. Two rows of int16 for each run follow the `depth` rows of `values`: what the sums start
     from, and what they are then multiplied by.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        add_words = _add_short_bytes if SHORT_SUMS else _add_bytes
-        _multiply_words(add_words, context, builder, signature, arguments, arguments[3])
-
-    return types.void(weights, values, out, types.int64), generate
+    return types.void(weights, values, out, types.int64), functools.partial(_multiply_words, _BYTES)
 
 
 @intrinsic
 def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any) -> Any:
     """Write such sums for `weights` from -127 to 127, and `values` unpacked from `codes`."""
 
-    def generate(context: Any, *rest: Any) -> None:
-        short = sums_are_short(codes.dtype, vector_bytes(context))
-        _multiply_words(_add_short_codes if short else _add_codes, context, *rest)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        product = _SHORT_CODES if sums_are_short(codes.dtype, vector_bytes(context)) else _CODES
+        _multiply_words(product, context, builder, signature, arguments[:3])
 
     return types.void(weights, values, out, codes), generate
 
@@ -176,14 +183,10 @@ def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any)
 @intrinsic
 def multiply_pairs(typing: Any, weights: Any, values: Any, out: Any) -> Any:
     """The same with two int16 to an item on both sides. Each sum must fit into an int32."""
-    return types.void(weights, values, out), functools.partial(_multiply_words, add_pair_products)
+    return types.void(weights, values, out), functools.partial(_multiply_words, _PAIRS)
 
 
 @intrinsic
 def multiply_first_pairs(typing: Any, weights: Any, values: Any, out: Any, lanes: Any) -> Any:
     """The same for so many `lanes`, as in `multiply_bytes`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _multiply_words(add_pair_products, context, builder, signature, arguments, arguments[3])
-
-    return types.void(weights, values, out, types.int64), generate
+    return types.void(weights, values, out, types.int64), functools.partial(_multiply_words, _PAIRS)

@@ -17,7 +17,7 @@ import orjson
 from vecsel.cache import cache_folder
 from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
-from vecsel.simd.tiles import SHORT_SUMS
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.text.compiled import (
     CompiledModel,
     CompiledPairModel,
@@ -34,7 +34,7 @@ from vecsel.text.reference import (
     quietly,
 )
 
-_EXPORT_VERSION = 10
+_EXPORT_VERSION = 11
 _log = logging.getLogger("vecsel")
 
 
@@ -58,7 +58,7 @@ _QUANTIZED = _Kind(ReferenceModel, QuantizedModel, encoder_check, (), "quantized
 
 def _runtime(kind: _Kind) -> list[Any]:
     if kind is _QUANTIZED:
-        return [*fastest_bits(), SHORT_SUMS]  # machines that share a cache round differently
+        return [*fastest_bits(), AVX2_ONLY]  # machines that share a cache round differently
     openvino = import_openvino()
     return [openvino.__version__, openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
 
@@ -93,17 +93,18 @@ def _convert(kind: _Kind, model: Any, folder: Path, *, packed: bool) -> None:
 
 def _compiled(kind: _Kind, folder: Path, profile: dict[str, Any], precision: str) -> Any:
     if kind is _QUANTIZED:
-        return QuantizedModel(folder, profile)
+        return QuantizedModel(folder, profile, int(precision.removeprefix("int")))
     return kind.compiled(folder, profile, float32=precision == "float32")
 
 
 def _quantize_best(reference: Any, folder: Path) -> str | None:
     from vecsel.text.quantize import choices_of_bits, quantize  # imports torch
 
-    for bits in sorted({*choices_of_bits(reference.model)} & {*fastest_bits()}):
-        quantize(reference.model, bits, folder / "model.bin")
+    if choices := sorted({*choices_of_bits(reference.model)} & {*fastest_bits()}):
+        quantize(reference.model, choices[0], folder / "model.bin")
+    for bits in choices:
         matches = quantized_check(reference) if bits == 8 else encoder_check(reference)
-        if matches(QuantizedModel(folder, dataclasses.asdict(reference.profile))):
+        if matches(QuantizedModel(folder, dataclasses.asdict(reference.profile), bits)):
             return f"int{bits}"
     return None
 

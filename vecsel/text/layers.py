@@ -62,9 +62,17 @@ _NORMAL = _fit(_REACHES**2, np.array([math.erf(x / 2**0.5) / 2 / x for x in _REA
 
 class Linear(NamedTuple):
     pairs: Integers  # (layers, outputs / 8, words, 8): their weights, two int16 to a word
-    fours: Integers  # those of the last layers again: four bytes to a word, with 128 for zero
+    fours: Integers  # those of some layers again: four bytes to a word, with 128 for zero
     before: Floats  # (those of pairs and then of fours, inputs, 2): a gain and a shift
     after: Floats  # (the same, outputs, 2)
+    places: Integers  # (grades of text, layers): which of those a layer runs with
+
+
+class Build(NamedTuple):
+    heads: int
+    padding: int  # the token that takes no place, and the place before the first; -1 for BERT
+    mean: int  # whether it pools all tokens, or takes the first
+    unit: int  # whether it normalises
 
 
 class Network(NamedTuple):
@@ -74,9 +82,7 @@ class Network(NamedTuple):
     positions: Floats  # (positions, d)
     biases: Floats  # (heads or none, distances): of a key's score, by how far its query follows it
     epsilon: float
-    heads: int
-    padding: int  # the token that takes no place, and the place before the first; -1 for BERT
-    mean: int  # whether it pools all tokens, or takes the first
+    build: Build
 
 
 # The first gives queries, keys and values, whose scores come out as powers of two.
@@ -93,7 +99,7 @@ class Pack(NamedTuple):
     ids: Integers
     texts: Floats  # the number of each token's text
     tokens: int  # before that last text
-    wide: int  # the first layers, which run in sixteen bits
+    grade: int  # of its texts: the higher, the more products run in eight bits
     board: Integers  # zeros at first; then the product in hand, and counts of its pieces
 
 
@@ -132,25 +138,18 @@ def _exp2(x: Lanes) -> Lanes:
 
 
 @inlined
-def _is_wide(which: Int, layer: Int, pack: Pack) -> bool:
-    """Rounding the first narrowing does most to the texts that lose most, in a foreign script."""
-    return bool(layer < pack.wide or (layer == 0 and which == _NARROWING))
-
-
-@inlined
 def _multiply(network: Network, pack: Pack, work: Work, piece: Int, sums: Floats) -> None:
     """Make some outputs of the product on the board. Mixing and narrowing add to their target."""
-    which, layer, start = pack.board[_TASK : _TASK + 3]
+    which, place, start = pack.board[_TASK : _TASK + 3]
     linear, add, lanes = network.linears[which], which & 1, pack.tokens - start * LANES
-    wide = _is_wide(which, layer, pack)
-    after = linear.after[layer if wide else layer + len(linear.fours)]
+    after, wide = linear.after[place], place < len(linear.pairs)
     groups = min(len(pack.ids) // LANES - start, TILE_GROUPS)
     target, rounded = work.hidden[start:] if add else work.inner, work.rounded[:groups]
     for tile in range(piece * _PIECE, (piece + 1) * _PIECE):
         if wide:
-            multiply_first_pairs(linear.pairs[layer, tile], rounded, sums, lanes)
+            multiply_first_pairs(linear.pairs[place, tile], rounded, sums, lanes)
         else:
-            multiply_bytes(linear.fours[layer - len(linear.pairs), tile], rounded, sums, lanes)
+            multiply_bytes(linear.fours[place - len(linear.pairs), tile], rounded, sums, lanes)
         for group in range(groups):
             step, excess = load(work.steps, (group, 0)), load(work.steps, (group, 1))
             for row in range(TILE_ROWS):
@@ -179,14 +178,14 @@ def _project(network: Network, which: Int, layer: Int, start: Int, pack: Pack, w
     """Multiply up to three groups by one of a layer's four matrices, with whoever helps."""
     linear, board = network.linears[which], pack.board
     source = work.inner if which & 1 else work.hidden[start:]
-    wide = _is_wide(which, layer, pack)
-    before = linear.before[layer if wide else layer + len(linear.fours)]
+    place = np.int64(linear.places[pack.grade, layer])
+    before, wide = linear.before[place], place < len(linear.pairs)
     for group in range(min(len(pack.ids) // LANES - start, TILE_GROUPS)):
         turn(source[group], before, work.turned)
         rounding = work.turned[: len(before)], work.rounded[group], work.steps[group]
         round_to_pairs(*rounding) if wide else round_to_bytes(*rounding)
-    for place, value in enumerate((which, layer, start)):
-        board[_TASK + place] = value
+    for at, value in enumerate((which, place, start)):
+        board[_TASK + at] = value
     board[_PIECES] = board[_OPEN] = pieces = linear.after.shape[1] // (TILE_ROWS * _PIECE)
     set_to(board, _LEFT, pieces)
     take_pieces(network, pack, work, np.int64(0), np.int64(0))
@@ -242,8 +241,8 @@ def _score_keys(
 ) -> Lanes:
     """Write each key's score for a group's queries, and return the highest."""
     (first, stop), half, chances = keys, len(work.values) // 2, work.chances[0]
-    words, start = half // network.heads, group * LANES
-    low, key_steps = head * words, work.head_steps[network.heads + head]
+    words, start = half // network.build.heads, group * LANES
+    low, key_steps = head * words, work.head_steps[network.build.heads + head]
     own, step = load(pack.texts, start), load(work.head_steps, (head, start))
     queries, most = work.pairs[group : group + 1, low:], splat(-1e30)
     for key in range(first, stop, TILE_ROWS):
@@ -264,10 +263,11 @@ def _score_keys(
 @inlined
 def _attend(network: Network, pack: Pack, group: Int, work: Work, out: Floats) -> None:
     keys = first, stop = _keys_of(pack.texts, group)
-    chances, size = work.chances[0, : stop - first], len(work.values) // network.heads
-    for head in range(network.heads):
+    heads = network.build.heads
+    chances, size = work.chances[0, : stop - first], len(work.values) // heads
+    for head in range(heads):
         most = _score_keys(network, pack, group, head, keys, work)
-        steps, whole, weight = work.head_steps[2 * network.heads + head, first:], splat(0), splat(0)
+        steps, whole, weight = work.head_steps[2 * heads + head, first:], splat(0), splat(0)
         for key in range(len(chances)):
             chance = _exp2(load(chances, key) - most)
             store(chances, key, chance * steps[key])
@@ -303,10 +303,10 @@ def _is_first(pack: Pack, token: Int) -> bool:
 
 @inlined
 def _embed(network: Network, pack: Pack, hidden: Floats) -> None:
-    place = network.padding
+    place = padding = network.build.padding
     for token, id in enumerate(pack.ids):
-        counted = id != network.padding
-        place = (network.padding if _is_first(pack, token) else place) + counted
+        counted = id != padding
+        place = (padding if _is_first(pack, token) else place) + counted
         word, position = network.words[id], network.positions[place if counted else id]
         for j in range(len(word)):
             hidden[token >> 4, j, token & 15] = word[j] + position[j]
@@ -322,7 +322,7 @@ def run_network(network: Network, pack: Pack, work: Work, vectors: Floats) -> No
         _run_layer(network, layer, pack, hidden, work)
     set_to(pack.board, _OVER, 1)
     for token in range(pack.tokens):
-        if network.mean or _is_first(pack, token):
+        if network.build.mean or _is_first(pack, token):
             vector = vectors[np.int64(pack.texts[token])]
             for j in range(len(vector)):
                 vector[j] += hidden[token >> 4, j, token & 15]

@@ -11,23 +11,21 @@ import scipy.linalg
 import torch
 from torch import Tensor, nn
 
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.lanes import LANES
-from vecsel.simd.tiles import SHORT_RUN, SHORT_SUMS, TILE_ROWS
+from vecsel.simd.tiles import SHORT_RUN, TILE_ROWS
 from vecsel.store.arrays import ArrayWriter
-from vecsel.text.layers import LINEARS, Linear
-from vecsel.text.quantized import Build
+from vecsel.text.layers import LINEARS, Build, Linear
 from vecsel.text.rounding import BYTE_ZERO, RUN_WEIGHTS_LENGTH, TURNED, WEIGHTS_LENGTH
 from vecsel.text.samples import SAMPLE
 
-# Only so many, the last, get eight bits, and at most half of an MPNet's. In all-mpnet-base-v2,
-# rounding the first three so gives another vector for one text in 400.
-_MOST_LAYERS = 6
+# Only so many, the last, get eight bits, and at most two thirds of an MPNet's. Rounding the first
+# three of all-mpnet-base-v2 so gives another vector for one text in 400.
+_MOST_LAYERS = 8
 _SAMPLE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # of pieces of the sample
 _SAMPLE_TEXTS = 32  # of each size
 _SWAPPED = 0.6  # the largest share of a piece that is swapped for random tokens
 _DAMPING = 0.2
-
-_Layer = list[dict[str, Tensor]]  # the arrays of each of its matrices
 
 
 def _of_kind(module: nn.Module, kind: type) -> list[Any]:
@@ -113,13 +111,14 @@ def _run_lengths(weights: Tensor) -> Tensor:
 def round_weights_to_bytes(weights: Tensor, steps: Tensor, inputs: Tensor) -> Tensor:
     """Round (inputs, outputs) weights, and widen their `steps` wherever a sum could overflow."""
     shares, rounded = _shares(inputs), torch.empty_like(weights)
-    limit, left = RUN_WEIGHTS_LENGTH if SHORT_SUMS else math.inf, torch.arange(len(steps))
-    lengths = _run_lengths(weights / steps)
+    if not AVX2_ONLY:
+        return _round_weights(weights / steps, shares)
+    left, lengths = torch.arange(len(steps)), _run_lengths(weights / steps)
     while len(left):
-        steps[left] *= (1.005 * lengths[left] / limit).clamp(min=1)
+        steps[left] *= (1.005 * lengths[left] / RUN_WEIGHTS_LENGTH).clamp(min=1)
         rounded[:, left] = _round_weights(weights[:, left] / steps[left], shares)
-        left = ((lengths := _run_lengths(rounded)) > limit).nonzero()[:, 0]
-    return (rounded + BYTE_ZERO).to(torch.uint8)
+        left = ((lengths := _run_lengths(rounded)) > RUN_WEIGHTS_LENGTH).nonzero()[:, 0]
+    return rounded
 
 
 def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[str, Tensor]:
@@ -129,7 +128,8 @@ def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[
     turned = _turned(weights / gains) / TURNED
     steps = turned.abs().amax(1).clamp(min=1e-20) / (2 ** (bits - 1) - 1)
     if bits == 8:
-        rounded = round_weights_to_bytes(turned.T, steps, _turned((inputs - mean) * gains))
+        levels = round_weights_to_bytes(turned.T, steps, _turned((inputs - mean) * gains))
+        rounded = (levels + BYTE_ZERO).to(torch.uint8)
     else:
         steps = steps.maximum(turned.norm(dim=1) / WEIGHTS_LENGTH)
         rounded = (turned.T / steps).round().to(torch.int16)
@@ -142,26 +142,50 @@ def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[
     }
 
 
-def _layer(linears: list[nn.Linear], inputs: list[Tensor], heads: int, bits: int) -> _Layer:
-    query, key, value, *others = linears
+def _matrices(layer: nn.Module, heads: int) -> list[tuple[Tensor, Tensor]]:
+    """Return the weights and the biases of each of `LINEARS`."""
+    query, key, value, *others = _of_kind(layer, nn.Linear)
     gain = math.log2(math.e) / math.sqrt(query.out_features // heads)
     weights = torch.cat([query.weight * gain, key.weight, value.weight])
     biases = torch.cat([query.bias * gain, key.bias, value.bias])
-    parts = [(weights, biases), *((other.weight, other.bias) for other in others)]
-    return [_linear(*part, given, bits) for part, given in zip(parts, inputs, strict=True)]
+    return [(weights, biases), *((other.weight, other.bias) for other in others)]
 
 
-def _layers(model: Any, modules: Any, bits: int) -> list[_Layer]:
-    linears = [_of_kind(module, nn.Linear) for module in modules]
-    sampled = [linear for layer in linears for linear in layer[2:]]
-    inputs = _sample_inputs(model, sampled, _SAMPLE_TEXTS if bits == 8 else 0) if sampled else []
-    heads = model[0].auto_model.config.num_attention_heads
-    return [_layer(own, inputs[4 * at : 4 * at + 4], heads, bits) for at, own in enumerate(linears)]
+def _coarse(config: Any) -> Tensor:
+    """Return which products run in eight bits: (`LINEARS`, grades of text, layers)."""
+    count = config.num_hidden_layers
+    coarse = torch.zeros(len(LINEARS), 2, count, dtype=torch.bool)
+    layers = min(_MOST_LAYERS, 2 * count // 3 if config.model_type == "mpnet" else count)
+    coarse[:, 1, count - layers :] = True
+    # Rounding the first narrowing does most to the texts that lose most, in a foreign script.
+    coarse[LINEARS.index("narrowing"), :, 0] = False
+    return coarse
 
 
-def _stacked(layers: list[_Layer], place: int, part: str) -> Tensor:
-    found = [layer[place][part] for layer in layers if part in layer[place]]
-    return torch.stack(found) if found else torch.empty(0, 1, 1, 1, dtype=torch.int32)
+def _rounded(model: Any, wanted: Tensor, bits: int) -> list[list[dict[str, Tensor]]]:
+    """Return, for each of `LINEARS`, the arrays of those layers that are `wanted` for it."""
+    base, places = model[0].auto_model, wanted.T.nonzero().tolist()
+    layers, heads = base.encoder.layer, base.config.num_attention_heads
+    linears = [_of_kind(layers[at], nn.Linear)[2 + which] for at, which in places]
+    inputs = _sample_inputs(model, linears, _SAMPLE_TEXTS if bits == 8 else 0) if places else []
+    found: list[list[dict[str, Tensor]]] = [[] for _ in LINEARS]
+    for (at, which), given in zip(places, inputs, strict=True):
+        weights, biases = _matrices(layers[at], heads)[which]
+        found[which].append(_linear(weights, biases, given, bits))
+    return found
+
+
+def _linears(model: Any, bits: int) -> dict[str, Tensor]:
+    coarse = _coarse(model[0].auto_model.config) & (bits == 8)
+    wanted, count, arrays = coarse.any(1), coarse.shape[2], {}
+    places = torch.where(coarse, count - 1 + wanted.cumsum(1)[:, None], torch.arange(count))
+    both = _rounded(model, torch.ones_like(wanted), 16), _rounded(model, wanted, 8)
+    for name, own, fine, rough in zip(LINEARS, places.int(), *both, strict=True):
+        for part in Linear._fields[:-1]:
+            found = [matrix[part] for matrix in fine + rough if part in matrix]
+            arrays[f"{name}.{part}"] = torch.stack(found) if found else own.new_empty(0, 1, 1, 1)
+        arrays[f"{name}.places"] = own
+    return arrays
 
 
 def _places(base: Any) -> dict[str, Tensor]:
@@ -178,16 +202,10 @@ def _places(base: Any) -> dict[str, Tensor]:
 def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
     base, mean = model[0].auto_model, model[1].get_config_dict()["pooling_mode"] == "mean"
     embeddings, stack, heads = base.embeddings, base.encoder, base.config.num_attention_heads
-    build = Build(heads, getattr(embeddings, "padding_idx", -1), bits, mean, len(model) == 3)
-    count, least = len(stack.layer), len(stack.layer) // 2 * (base.config.model_type == "mpnet")
-    wide = max(count - _MOST_LAYERS, least) if bits == 8 else count
-    layers = _layers(model, stack.layer, 16) + _layers(model, stack.layer[wide:], 8)
+    build = Build(heads, getattr(embeddings, "padding_idx", -1), mean, len(model) == 3)
     norms = _of_kind(embeddings, nn.LayerNorm) + _of_kind(stack, nn.LayerNorm)
     return {
-        f"{name}.{part}": _stacked(layers, place, part)
-        for place, name in enumerate(LINEARS)
-        for part in Linear._fields
-    } | {
+        **_linears(model, bits),
         "norms": torch.stack([torch.stack([norm.weight, norm.bias], 1) for norm in norms]),
         "words": embeddings.word_embeddings.weight,
         **_places(base),
@@ -198,7 +216,7 @@ def _arrays(model: Any, bits: int) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def quantize(model: Any, bits: int, file: Path) -> None:
-    file.unlink(missing_ok=True)  # an earlier try may still be mapped
+    """Write the weights in sixteen bits, and with eight `bits` some of them in those too."""
     with file.open("wb") as out:
         writer = ArrayWriter(out.write)
         for name, tensor in _arrays(model.eval(), bits).items():

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -18,7 +18,17 @@ from vecsel.simd.lanes import LANES
 from vecsel.simd.tiles import TILE_GROUPS, TILE_ROWS
 from vecsel.store.arrays import ArrayFile, aligned_floats
 from vecsel.text.encoder import unit_rows
-from vecsel.text.layers import BOARD, LINEARS, Linear, Network, Pack, Work, run_network, take_pieces
+from vecsel.text.layers import (
+    BOARD,
+    LINEARS,
+    Build,
+    Linear,
+    Network,
+    Pack,
+    Work,
+    run_network,
+    take_pieces,
+)
 from vecsel.text.reference import Profile, Task
 from vecsel.text.tokens import Tokenizing, packs
 from vecsel.threads import Spares, in_chunks
@@ -46,18 +56,11 @@ def _evens_out(ids: list[int]) -> bool:
     return len(ids) ** 2 > _FEW_TOKENS * squares
 
 
-class Build(NamedTuple):
-    heads: int
-    padding: int  # as in Network
-    bits: int  # of the last layers
-    mean: int  # likewise
-    unit: int  # whether it normalises
-
-
 class QuantizedModel(Tokenizing):
-    def __init__(self, folder: Path, profile: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, profile: dict[str, Any], bits: int) -> None:
+        """With sixteen `bits`, no text gets eight."""
         super().__init__(folder)
-        self.profile = Profile(**profile)
+        self.profile, self.bits = Profile(**profile), bits
         with (folder / "model.bin").open("rb") as file:
             self._file = ArrayFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.name)
         arrays = self._file.arrays
@@ -68,7 +71,7 @@ class QuantizedModel(Tokenizing):
         self._network = Network._make(
             [linears]
             + [arrays[name] for name in ("norms", "words", "positions", "biases")]
-            + [arrays["epsilon"].item(), self.build.heads, self.build.padding, self.build.mean]
+            + [arrays["epsilon"].item(), self.build]
         )
         self._works: Spares[Work] = Spares()
         self._busy: set[int] = set()  # the threads that are encoding
@@ -96,22 +99,22 @@ class QuantizedModel(Tokenizing):
             tiles,
         )
 
-    def _pack(self, tokens: list[list[int]], *, coarse: bool) -> Pack:
+    def _pack(self, tokens: list[list[int]], grade: int) -> Pack:
         ids, sizes = [id for own in tokens for id in own], list(map(len, tokens))
         network, count = self._network, len(ids)
         ids += [0] * (-count % LANES)
         sizes.append(-count % LANES)
-        if max(ids) >= len(network.words) or max(sizes) + network.padding >= len(network.positions):
+        last = max(sizes) + self.build.padding
+        if max(ids) >= len(network.words) or last >= len(network.positions):
             raise ModelError("the model has no vector for one of its tokenizer's tokens or places")
-        texts, linear = np.arange(len(sizes), dtype=np.float32).repeat(sizes), network.linears[0]
-        wide = len(linear.pairs) - len(linear.fours) * coarse
-        return Pack(np.array(ids, np.int64), texts, count, wide, np.zeros(BOARD, np.int64))
+        texts = np.arange(len(sizes), dtype=np.float32).repeat(sizes)
+        return Pack(np.array(ids, np.int64), texts, count, grade, np.zeros(BOARD, np.int64))
 
-    def _sums(self, tokens: list[list[int]], *, coarse: bool, alone: bool) -> Floats:
+    def _sums(self, tokens: list[list[int]], grade: int, *, alone: bool) -> Floats:
         """A pack that is `alone` gets a second core, unless another thread is encoding."""
         vectors = np.zeros((len(tokens), self._network.words.shape[1]), np.float32)
         work = self._works.take() or self._new_work()
-        pack, thread = self._pack(tokens, coarse=coarse), threading.get_ident()
+        pack, thread = self._pack(tokens, grade), threading.get_ident()
         try:
             self._busy.add(thread)
             if alone and len(self._busy) == 1 and numba.config.NUMBA_NUM_THREADS > 1:
@@ -126,19 +129,19 @@ class QuantizedModel(Tokenizing):
     def embed(self, texts: list[str], prompt: str, task: Task) -> Floats:
         ids = [own.ids for own in self._encodings([prompt + text for text in texts])]
         sizes = list(map(len, ids))
-        coarse = [self.build.bits == 8 and _evens_out(own) for own in ids]
+        grades = [int(self.bits == 8 and _evens_out(own)) for own in ids]
         tokens = min(max(sum(sizes) // numba.config.NUMBA_NUM_THREADS, 6 * LANES), _PACK_TOKENS)
         batches = [
             batch
-            for kind in set(coarse)
-            for batch in packs(ids, (at for at, own in enumerate(coarse) if own == kind), tokens)
+            for kind in set(grades)
+            for batch in packs(ids, (at for at, own in enumerate(grades) if own == kind), tokens)
         ]
         vectors = np.empty((len(texts), self._network.words.shape[1]), np.float32)
 
         def run(part: slice) -> None:
             for batch in batches[part]:
                 own = [ids[place] for place in batch]
-                vectors[batch] = self._sums(own, coarse=coarse[batch[0]], alone=len(batches) == 1)
+                vectors[batch] = self._sums(own, grades[batch[0]], alone=len(batches) == 1)
 
         in_chunks(len(batches), run, most=1)
         if self.build.mean:

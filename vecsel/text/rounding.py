@@ -12,6 +12,7 @@ import numpy as np
 
 from vecsel.jit import inlined
 from vecsel.records import Floats, Int
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.lanes import (
     ROUNDER,
     Lanes,
@@ -23,7 +24,7 @@ from vecsel.simd.lanes import (
     splat,
     store,
 )
-from vecsel.simd.tiles import SHORT_RUN, SHORT_SUMS
+from vecsel.simd.tiles import SHORT_RUN
 
 TURNED = 64  # features that are turned together
 # In sixteen bits, a token and a row of weights get these lengths, so no sum overflows.
@@ -118,7 +119,7 @@ def _round_in_runs(turned: Floats, rounded: Floats, steps: Floats) -> None:
     store(steps, 1, splat(0))
 
 
-round_to_bytes = _round_in_runs if SHORT_SUMS else _round_evenly
+round_to_bytes = _round_in_runs if AVX2_ONLY else _round_evenly
 
 
 @inlined

@@ -24,6 +24,7 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "HAYSTACK_TELEMETRY_ENABLED": "false",
+    "JAX_PLATFORMS": "cpu",  # bm25s imports JAX where it can, which would take most of a GPU
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "RAY_USAGE_STATS_ENABLED": "0",

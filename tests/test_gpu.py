@@ -190,12 +190,3 @@ def test_faiss_multiplies_with_avx_unless_the_user_chooses_its_kernels(chosen):
         pytest.skip("this FAISS brings no OpenBLAS")
     assert left == str(chosen)
     assert set(kernels) <= ({chosen} if chosen else {"Haswell", "SkylakeX"})
-
-
-def test_a_faiss_without_pipnn_builds_a_graph_that_keeps_the_recall(monkeypatch):
-    monkeypatch.delattr(faiss, "IndexPiPNNSQ", raising=False)
-    route, vectors = Route("graph", monkeypatch), embeddings(5000, 20)
-    vectors[::10] = vectors[7]
-    index, oracle = filled(vectors)
-    assert oracle.search_recall(index, np.vstack([embeddings(100, 20, seed=1), vectors[7]])) >= 0.99
-    assert route.calls["graph"]

@@ -1,9 +1,8 @@
-"""The edges of a graph, found by FAISS: by PiPNN, or by HNSW in a build that lacks it."""
+"""The edges of a graph, found by FAISS's PiPNN."""
 
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from vecsel.devices import import_faiss
 from vecsel.records import Floats, Integers
@@ -12,15 +11,15 @@ from vecsel.store.batch import BATCH_ROWS
 DEGREE = 32
 
 
-def _fill(index: Any, vectors: Floats, rows: Integers) -> None:
+def _fill(index: Any, vectors: Floats) -> None:
     # Where lengths differ, an offset that all rows share makes every edge point at the same few.
     # Taking it away changes no ranking.
     sample = vectors[:: -(-len(vectors) // BATCH_ROWS)]
     uneven = np.square(sample, dtype=np.float64).sum(axis=1).std() > 0.02 * sample.var(axis=0).sum()
     center = sample.mean(axis=0) * uneven
     index.train(np.array([vectors.min(axis=0), vectors.max(axis=0)]) - center)
-    for start in range(0, len(rows), BATCH_ROWS):
-        index.add(vectors[rows[start : start + BATCH_ROWS]] - center)
+    for start in range(0, len(vectors), BATCH_ROWS):
+        index.add(vectors[start : start + BATCH_ROWS] - center)
 
 
 def _read(values: Any) -> Integers:
@@ -28,8 +27,12 @@ def _read(values: Any) -> Integers:
     return np.array(import_faiss().rev_swig_ptr(values.data(), values.size()))
 
 
-def _by_pipnn(faiss: Any, vectors: Floats, edges: Integers) -> Integers:
-    count, dimension = vectors.shape
+def link(vectors: Floats, edges: Integers) -> Integers:
+    """Fill `edges`, with -1 for none, and return each row's next exact copy, or -1.
+
+    Of equal rows only the first is linked.
+    """
+    faiss, (count, dimension) = import_faiss(), vectors.shape
     index = faiss.IndexPiPNNSQ(
         dimension, faiss.ScalarQuantizer.QT_8bit, DEGREE, faiss.METRIC_INNER_PRODUCT
     )
@@ -38,35 +41,7 @@ def _by_pipnn(faiss: Any, vectors: Floats, edges: Integers) -> Integers:
     fanout, index.pipnn.c_max, index.pipnn.leaf_k = ([12], 2048, 4) if few else ([14, 2], 640, 2)
     faiss.copy_array_to_vector(np.array(fanout, np.int32), index.pipnn.fanout)
     index.defer_build = True
-    _fill(index, vectors, np.arange(count))
+    _fill(index, vectors)
     index.build()
     edges[:] = _read(index.pipnn.graph).reshape(count, DEGREE)
     return _read(index.pipnn.next_copy) if index.pipnn.next_copy.size() else np.full(count, -1)
-
-
-def _by_hnsw(faiss: Any, vectors: Floats, edges: Integers) -> Integers:
-    """Take the lowest layer. Copies would crowd each other's neighbours out, so chain them."""
-    digests = np.array([xxh3_128_digest(row.data) for row in vectors], "S16")
-    order, copies = np.argsort(digests, kind="stable"), np.full(len(vectors), -1)
-    same = digests[order[1:]] == digests[order[:-1]]
-    copies[order[:-1][same]] = order[1:][same]
-    # Rows that follow one another are alike, which would leave early ones badly linked.
-    firsts = np.random.default_rng(0).permutation(order[np.append(True, ~same)])
-    index = faiss.IndexHNSWSQ(
-        vectors.shape[1], faiss.ScalarQuantizer.QT_8bit, DEGREE // 2, faiss.METRIC_INNER_PRODUCT
-    )
-    index.hnsw.efConstruction, index.keep_max_size_level0 = 100, True
-    _fill(index, vectors, firsts)
-    starts = _read(index.hnsw.offsets)[:-1].astype(np.int64)
-    windows = np.lib.stride_tricks.sliding_window_view(_read(index.hnsw.neighbors), DEGREE)
-    edges[:], edges[firsts] = -1, np.append(firsts, -1).astype(np.int32)[windows[starts]]
-    return copies
-
-
-def link(vectors: Floats, edges: Integers) -> Integers:
-    """Fill `edges`, with -1 for none, and return each row's next exact copy, or -1.
-
-    Of equal rows only the first is linked.
-    """
-    faiss = import_faiss()
-    return (_by_pipnn if hasattr(faiss, "IndexPiPNNSQ") else _by_hnsw)(faiss, vectors, edges)

@@ -37,11 +37,11 @@ def calls(request, monkeypatch):
     calls = []
     for name, kind in (("torch", scanners.TorchScanner), ("faiss", scanners.FaissScanner)):
 
-        def best(*arguments, name=name, function=kind.best):
+        def start(*arguments, name=name, function=kind.start):
             calls.append(name)
             return function(*arguments)
 
-        monkeypatch.setattr(kind, "best", best)
+        monkeypatch.setattr(kind, "start", start)
     yield calls
     assert request.param in calls
 

@@ -191,7 +191,8 @@ def test_an_index_follows_its_model_and_refuses_any_other(folder, path, tmp_path
         vecsel.Index(model=MINILM).ingest(tmp_path / "out.parquet")
 
 
-def test_a_model_that_never_loaded_can_be_corrected(path, tmp_path):
+def test_a_model_that_never_loaded_can_be_corrected(path, tmp_path, monkeypatch):
+    monkeypatch.setattr("vecsel.text.export.fastest_bits", lambda: (16,))  # a far quicker export
     (tmp_path / "empty").mkdir()
     with (
         vecsel.Index(path, model=tmp_path / "empty") as index,

@@ -35,12 +35,12 @@ _PROBES = (
 )
 
 
-def _texts(count: Callable[[str], int], limit: int | None) -> list[str]:
-    """Return the probes, and one that nearly fills the model's window."""
+def _texts(count: Callable[[str], int], limit: int | None) -> tuple[list[str], list[str]]:
+    """Return the probes, and one that nearly fills the window. In one batch, all would fill it."""
     long = " ".join(_PROBES * 8)
     while count(long) > (limit or 512):
         long = long[: len(long) * 9 // 10]
-    return [probe[: len(long)] for probe in (*_PROBES, long)]
+    return [probe[: len(long)] for probe in _PROBES], [long]
 
 
 def _scraps() -> list[str]:
@@ -54,12 +54,14 @@ def encoder_check(
 ) -> Callable[[Any], bool]:
     """Return a test of whether an export gives the original's vectors."""
     query, passage = reference.profile.query_prompt, reference.profile.passage_prompt
-    texts = _texts(
+    short, long = _texts(
         lambda text: reference.count([query + passage + text])[0], reference.profile.limit
     )
     sides: list[tuple[list[str], str, Task]] = [
-        (texts, query, "query"),
-        ([*texts, *more], passage, "passage"),
+        (short, query, "query"),
+        (long, query, "query"),
+        ([*short, *more], passage, "passage"),
+        (long, passage, "passage"),
     ]
     expected = [reference.embed(*side) for side in sides]
     return lambda export: all(
@@ -75,16 +77,17 @@ def quantized_check(reference: ReferenceModel) -> Callable[[Any], bool]:
 def reranker_check(reference: ReferencePairModel) -> Callable[[Any], bool]:
     """Return a test of whether an export gives the original's scores."""
     question = FINGERPRINT_PAIR[0]
-    texts = _texts(lambda text: reference.count([(question, text)])[0], reference.profile.limit)
-    pairs = [(question, text) for text in texts]
-    expected = reference.score(pairs)
-    return lambda export: score_alike(export.score(pairs), expected)
+    both = _texts(lambda text: reference.count([(question, text)])[0], reference.profile.limit)
+    short, long = ([(question, text) for text in texts] for texts in both)
+    expected = np.concatenate([reference.score(short), reference.score(long)])
+    return lambda export: score_alike(export.score(short + long), expected)
 
 
 def token_check(reference: ReferenceTokenModel) -> Callable[[Any], bool]:
     """Return a test of whether an export gives the original's token vectors."""
     encode = reference.tokenizer.encode
-    encodings = list(map(encode, _texts(lambda text: len(encode(text)), reference.profile.limit)))
+    short, long = _texts(lambda text: len(encode(text)), reference.profile.limit)
+    encodings = list(map(encode, short + long))
     expected = np.concatenate(reference.embed_tokens(encodings))
     return lambda export: agree(
         np.concatenate(export.embed_tokens(encodings)), expected, _TOKEN_COSINE

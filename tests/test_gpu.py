@@ -37,11 +37,11 @@ def calls(request, monkeypatch):
     calls = []
     for name, kind in (("torch", scanners.TorchScanner), ("faiss", scanners.FaissScanner)):
 
-        def start(*arguments, name=name, function=kind.start):
+        def best(*arguments, name=name, function=kind.best):
             calls.append(name)
             return function(*arguments)
 
-        monkeypatch.setattr(kind, "start", start)
+        monkeypatch.setattr(kind, "best", best)
     yield calls
     assert request.param in calls
 

@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -27,9 +27,6 @@ _LISTED = 1 << 24  # rows fetched at once, for all queries
 _turn = threading.RLock()  # FAISS's GPU resources serve one thread at a time
 _owner: list[int] = []  # the process that has used the card; CUDA does not survive a fork
 _log = logging.getLogger("vecsel")
-
-# Some of a job's queries, with (queries, n) rows that end in -1s, or None for the whole scope.
-Shortlist = tuple[Integers, Integers | None]
 
 
 class _Copy:
@@ -97,8 +94,7 @@ class Resident:
                 kth[query] = scores[query, firsts[k - 1]]
         return kth
 
-    def _lists(self, job: Job, scope: Scope) -> Iterator[Shortlist | None]:
-        """Yield None whenever the card has just been given work."""
+    def _lists(self, job: Job, scope: Scope) -> Iterator[tuple[Integers, Integers | None]]:
         copy, k, mask = self._copy(job), job.scores.shape[1], scope.mask
         folded = job.queries.astype(np.float64) * (1 if len(job.variance) else job.weights)
         queries = (folded / np.linalg.norm(folded, axis=1)[:, None].clip(1e-300)).astype("f4")
@@ -107,9 +103,7 @@ class Resident:
         while len(waiting) and depth <= max(_MOST_DEPTH, 4 * k):
             scanner, unsure = copy.scanner(self._device, depth, own_mask), []
             for some in np.array_split(waiting, -(-len(waiting) * depth // _LISTED)):
-                fetch = scanner.start(queries[some], depth, own_mask)
-                yield None
-                scores, rows = fetch()
+                scores, rows = scanner.best(queries[some], depth, own_mask)
                 # A row further than this below the k-th cannot overtake it.
                 floors = self._kth(scores, rows, k, distinct=job.distinct)[:, None] - 2 * error
                 sure = (scores[:, -1] < floors[:, 0]) | (depth == scope.count)
@@ -119,22 +113,20 @@ class Resident:
         if len(waiting):
             yield waiting, None
 
-    def _on_card[T](self, work: Callable[[], T]) -> T | None:
+    def shortlists(self, job: Job, scope: Scope) -> list[tuple[Integers, Integers | None]] | None:
+        """Return groups of the job's queries, each with (queries, n) rows that end in -1s.
+
+        In place of rows, None stands for the whole scope. If the card cannot serve, return None.
+        """
         if self._failed or _owner not in ([], [os.getpid()]):
             return None
+        if not len(self._table.spreads):  # local weights are then the global ones
+            job = job._replace(variance=NOT_LOCAL)
         with letting_go(_turn), _turn:
             _owner[:] = [os.getpid()]
             try:
-                return work()
+                return list(self._lists(job, scope))
             except (MemoryError, RuntimeError) as error:  # both libraries raise the latter
                 _log.warning("a segment is searched on the CPU from now on: %s", str(error)[:200])
                 self._failed, self._copies = True, {}
                 return None
-
-    def shortlists(self, job: Job, scope: Scope) -> Callable[[], list[Shortlist] | None]:
-        """Start the scan, and return what waits for it. That gives None if the card fails."""
-        if not len(self._table.spreads):  # local weights are then the global ones
-            job = job._replace(variance=NOT_LOCAL)
-        steps = self._lists(job, scope)
-        self._on_card(lambda: next(steps))
-        return lambda: self._on_card(lambda: list(filter(None, steps)))

@@ -1,6 +1,6 @@
 """Two ways to find the best rows of a half-precision matrix, behind one interface."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,12 +13,10 @@ GROUP = 128  # rows that are first ranked together, by the best of them
 _SCORES = 1 << 29  # held at once
 _ROOM = 6 * _SCORES  # bytes to leave free, for those and for the encoder
 
-Fetch = Callable[[], tuple[Floats, Integers]]
-
 
 class Scanner(Protocol):
-    def start(self, queries: Floats, k: int, mask: Mask | None) -> Fetch:
-        """Start to find the (queries, k) best rough scores in `mask` and their rows, best first."""
+    def best(self, queries: Floats, k: int, mask: Mask | None) -> tuple[Floats, Integers]:
+        """Return the (queries, k) best rough scores and their rows, best first, within `mask`."""
         ...
 
 
@@ -62,23 +60,15 @@ class TorchScanner:
         return values, chosen.gather(1, places // GROUP) * GROUP + places % GROUP
 
     @torch.inference_mode()
-    def start(self, queries: Floats, k: int, mask: Mask | None) -> Fetch:
+    def best(self, queries: Floats, k: int, mask: Mask | None) -> tuple[Floats, Integers]:
         halves = np.zeros((len(queries), self._matrix.shape[1]), np.float16)
         halves[:, : queries.shape[1]] = queries
-        pieces = torch.from_numpy(halves).to(device := self._matrix.device, non_blocking=True)
+        pieces = torch.from_numpy(halves).to(self._matrix.device)
         found = [
-            [own.to("cpu", non_blocking=True) for own in self._best(some, k, mask)]
-            for some in pieces.split(max(_SCORES // len(self._matrix), 1))
+            self._best(some, k, mask) for some in pieces.split(max(_SCORES // len(self._matrix), 1))
         ]
-        done = torch.cuda.current_stream(device).record_event() if self._matrix.is_cuda else None
-
-        def fetch() -> tuple[Floats, Integers]:
-            if done is not None:
-                done.synchronize()
-            scores, rows = zip(*((own.numpy(), its.numpy()) for own, its in found), strict=True)
-            return np.concatenate(scores, dtype=np.float32), np.concatenate(rows)
-
-        return fetch
+        scores, rows = (torch.cat(column).cpu().numpy() for column in zip(*found, strict=True))
+        return scores.astype(np.float32), rows
 
 
 class FaissScanner:
@@ -107,6 +97,6 @@ class FaissScanner:
         options.device, options.useFloat16 = torch.device(device).index or 0, True
         return faiss.GpuIndexFlatIP(cls._resources, dimension, options)
 
-    def start(self, queries: Floats, k: int, mask: Mask | None) -> Fetch:
-        found: tuple[Floats, Integers] = self._index.search(queries, k)
-        return lambda: found
+    def best(self, queries: Floats, k: int, mask: Mask | None) -> tuple[Floats, Integers]:
+        scores, rows = self._index.search(queries, k)
+        return scores, rows

@@ -4,7 +4,6 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +11,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from vecsel.devices import pick_device
 from vecsel.progress import run_with_clock
-from vecsel.records import Doubles, Floats
+from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin, likeness
 from vecsel.search.codes import Codes, make_codes
 from vecsel.search.estimates import error_allowance
@@ -32,7 +31,7 @@ from vecsel.threads import Spares
 from vecsel.weights import Moments, local_drift
 
 if TYPE_CHECKING:
-    from vecsel.gpu.resident import Resident, Shortlist
+    from vecsel.gpu.resident import Resident
 
 EXACT_ROWS = 256  # up to here, codes save less than they cost
 # From here, signs save more than they cost. With no quick way to count bits, they only save reads.
@@ -114,20 +113,23 @@ class Router:
 
         return Resident(self.table, device)
 
-    def shortlists(self, job: Job, scope: Scope) -> "Callable[[], list[Shortlist] | None]":
-        """Start the GPU. The call gives what it leaves to be scored, or None for a CPU's search."""
+    def shortlists(self, job: Job, scope: Scope) -> list[tuple[Integers, Integers | None]] | None:
+        """Return what the GPU leaves to be scored, or None if this search is for the CPU."""
         if self.resident is None or scope.count <= EXACT_ROWS:
-            return lambda: None
+            return None
         self.segment.check("vectors", "spreads")
         return self.resident.shortlists(job, scope)
 
-    def score(self, job: Job, base: int, scope: Scope, lists: "list[Shortlist]") -> None:
-        """Do as `search`, exactly, from the GPU's shortlists."""
+    def search_on_gpu(self, job: Job, base: int, scope: Scope) -> bool:
+        """Do as `search`, exactly, if a GPU can."""
+        if (lists := self.shortlists(job, scope)) is None:
+            return False
         for queries, rows in lists:
             if rows is not None:
                 search_lists(self.table, job, base, queries, rows)
                 continue
             job.redo(queries, lambda rest: search_exactly(self.table, rest, base, scope.rows))
+        return True
 
     @property
     def has_graph(self) -> bool:

@@ -1,7 +1,5 @@
 """Searches one snapshot: resolves the weights, then passes the queries through each segment."""
 
-import functools
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -146,12 +144,12 @@ class Searcher:
             in_chunks(len(queries), lambda part: self._sort_scopes(job.pick(part), scoped))
             return job.scores, job.rows
 
-        if not len(queries):
-            return job.scores, job.rows
         # A GPU takes the whole batch at once, and the cores share what is left.
         left = []
-        for place, scope in self._search_on_gpu(job, scoped) if self._has_gpu else scoped:
+        for place, scope in scoped if len(queries) else ():
             router, base = self.routers[place], self.row_map.bases[place]
+            if router.resident is not None and router.search_on_gpu(job, base, scope):
+                continue
             if len(queries) == 1:
                 router.search(job, base, scope, request.recall)
             else:
@@ -167,26 +165,10 @@ class Searcher:
             in_chunks(len(queries), run)
         return job.scores, job.rows
 
-    @functools.cached_property
-    def _has_gpu(self) -> bool:
-        return any(router.resident is not None for router in self.routers)
-
-    def _search_on_gpu(self, job: Job, scoped: list[tuple[int, Scope]]) -> list[tuple[int, Scope]]:
-        """Return the parts that are left for the CPU. The card works one part ahead of it."""
-        started = (self.routers[place].shortlists(job, scope) for place, scope in scoped)
-        waits, left = list(itertools.islice(started, 1)), []
-        for place, scope in scoped:
-            waits += itertools.islice(started, 1)
-            if (lists := waits.pop(0)()) is None:
-                left.append((place, scope))
-            else:
-                self.routers[place].score(job, self.row_map.bases[place], scope, lists)
-        return left
-
     def _sort_scopes(self, job: Job, scoped: list[tuple[int, Scope]]) -> None:
         listed = []
         for place, scope in scoped:
-            lists = self.routers[place].shortlists(job, scope)() or []
+            lists = self.routers[place].shortlists(job, scope) or []
             known = [rows[rows >= 0] for _, rows in lists if rows is not None]
             whole = not lists or len(known) < len(lists)
             listed.append((place, scope.rows if whole else np.unique(np.concatenate(known))))

@@ -41,7 +41,7 @@ def test_compiling_a_kernel_gets_a_clock_that_ends_with_it(shown):
 
     @numba.extending.intrinsic
     def slow_to_compile(typing):
-        seen.append(shown("compiling, on first use: "))
+        seen.append(shown("compiling on first use, in all: "))
         return numba.void(), lambda *arguments: None
 
     def function():
@@ -51,6 +51,20 @@ def test_compiling_a_kernel_gets_a_clock_that_ends_with_it(shown):
     jit._compile(function)()
     assert seen[0]
     assert threading.active_count() <= threads
+
+
+def test_a_log_gets_no_terminal_codes_from_one_wait_within_another(capfd, monkeypatch):
+    monkeypatch.setattr(progress, "_DELAY", 0.01)
+    with (
+        progress.Progress("outer", 3, "rows") as outer,
+        progress.Progress("inner", 3, "s") as inner,
+    ):
+        for bar in (outer, inner):
+            bar.started -= 5
+            bar.update()
+    log = capfd.readouterr().err
+    assert "inner" in log
+    assert "\x1b" not in log
 
 
 def test_a_quick_job_shows_nothing(capsys):

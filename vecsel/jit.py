@@ -46,7 +46,7 @@ class _Clock(event.Listener):
         self._running: tuple[Any, Future[None], threading.Thread] | None = None
 
     def _show(self, done: Future[None]) -> None:
-        self._seconds = show_time("compiling, on first use", done, self._seconds)
+        self._seconds = show_time("compiling on first use, in all", done, self._seconds)
 
     def on_start(self, started: Any) -> None:
         dispatcher = started.data["dispatcher"]

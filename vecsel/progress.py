@@ -1,5 +1,6 @@
 """Progress on standard error, shown only once a wait has lasted a while."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -33,7 +34,8 @@ class Progress:
             _lock = threading.RLock()  # the default is a semaphore shared between processes
 
         style: Any = {"delay": _DELAY, "mininterval": 0.5, "miniters": 1, "smoothing": 0}
-        bar = Bar(**self._options | style, leave=False)
+        # A second bar is put on its own line by codes that only a terminal understands.
+        bar = Bar(**self._options | style, leave=False, position=None if os.isatty(2) else 0)
         bar.start_t = bar.last_print_t = self.started
         return bar
 

@@ -45,6 +45,12 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the checks of faults at full length")
 
 
+def pytest_collection_modifyitems(items):
+    """One worker exports the models while the other compiles the kernels; quick files end a run."""
+    first = ["test_models", "test_routes", "test_classifier", "test_docs", "test_ray"]
+    items.sort(key=lambda item: [*first, item.path.stem].index(item.path.stem))
+
+
 @pytest.fixture
 def rounds(request):
     """Chooses between a quick size and the one for --long."""

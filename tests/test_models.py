@@ -119,6 +119,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "model"
 
 
+@pytest.fixture
+def _quick_exports(monkeypatch):
+    monkeypatch.setattr("vecsel.text.export.fastest_bits", lambda: (16,))
+
+
 def test_a_dot_product_model_is_not_normalised(folder):
     model, index = assemble(folder), vecsel.Index(model=folder)
     assert_matches(index, model, normalize=False)
@@ -172,6 +177,7 @@ def test_a_failed_export_runs_in_torch_and_leaves_the_programs_logging_alone(fol
     assert_matches(vecsel.Index(model=folder), model, normalize=False)
 
 
+@pytest.mark.usefixtures("_quick_exports")
 def test_an_index_follows_its_model_and_refuses_any_other(folder, path, tmp_path):
     assemble(folder)
     with vecsel.Index(path, model=folder) as index:
@@ -191,8 +197,8 @@ def test_an_index_follows_its_model_and_refuses_any_other(folder, path, tmp_path
         vecsel.Index(model=MINILM).ingest(tmp_path / "out.parquet")
 
 
-def test_a_model_that_never_loaded_can_be_corrected(path, tmp_path, monkeypatch):
-    monkeypatch.setattr("vecsel.text.export.fastest_bits", lambda: (16,))  # a far quicker export
+@pytest.mark.usefixtures("_quick_exports")
+def test_a_model_that_never_loaded_can_be_corrected(path, tmp_path):
     (tmp_path / "empty").mkdir()
     with (
         vecsel.Index(path, model=tmp_path / "empty") as index,

@@ -120,7 +120,13 @@ def test_a_damaged_export_is_made_again(small_model, tmp_path):
 
 
 def test_sixteen_bits_take_over_where_eight_miss_the_probes(small_model, monkeypatch):
-    monkeypatch.setattr(export, "quantized_check", lambda reference: lambda ours: False)
+    def embed(self, texts, *arguments, right=QuantizedModel.embed):
+        """Only one of the hundreds of scraps comes out wrong."""
+        vectors = right(self, texts, *arguments)
+        vectors[300:301] *= -1 if self.bits == 8 else 1
+        return vectors
+
+    monkeypatch.setattr(QuantizedModel, "embed", embed)
     (model, folder), texts = small_model(), phrases(20, 100)
     assert_close(
         export.load_model(folder, "cpu").embed(texts, "", "query"), model.encode(texts), 0.999995

@@ -7,7 +7,7 @@ import torch
 
 from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.tiles import multiply_bytes
-from vecsel.text.quantize import round_weights_to_bytes
+from vecsel.text.quantize import _DAMPING, round_weights_to_bytes
 from vecsel.text.rounding import BYTE_ZERO, round_to_bytes
 
 
@@ -47,3 +47,19 @@ def test_no_sum_overflows_even_for_tokens_that_follow_the_weights(count):
     kept = kept.reshape(count, 16)
     assert (np.abs(kept * steps[0] - tokens) <= np.abs(tokens).max(axis=0) / 63).all()
     np.testing.assert_allclose(sums[0] - steps[1], levels.T @ kept, rtol=1e-6, atol=16)
+
+
+def test_weights_are_rounded_as_in_the_gptq_paper():
+    random = np.random.default_rng(0)
+    inputs = (random.normal(size=(500, 192)) @ random.normal(size=(192, 192))).astype("f4")
+    weights = random.normal(scale=5, size=(192, 40)).astype("f4")
+    ours = round_weights_to_bytes(torch.tensor(weights), torch.ones(40), torch.tensor(inputs))
+
+    moments = inputs.T.astype("f8") @ inputs
+    inverse = np.linalg.inv(moments + _DAMPING * moments.diagonal().mean() * np.eye(192))
+    theirs = weights.astype("f8")
+    for row, own in enumerate(theirs):
+        theirs[row:] -= np.outer(inverse[row:, row] / inverse[row, row], own - own.round())
+        inverse[row:, row:] -= np.outer(inverse[row:, row], inverse[row, row:]) / inverse[row, row]
+    assert np.mean(ours.numpy() == theirs.round()) > 0.99
+    assert np.mean(weights.round() == theirs.round()) < 0.9

@@ -102,9 +102,10 @@ def _quantize_best(reference: Any, folder: Path) -> str | None:
 
     if choices := sorted({*choices_of_bits(reference.model)} & {*fastest_bits()}):
         quantize(reference.model, choices[0], folder / "model.bin")
+    in_bits = functools.partial(QuantizedModel, folder, dataclasses.asdict(reference.profile))
     for bits in choices:
-        matches = quantized_check(reference) if bits == 8 else encoder_check(reference)
-        if matches(QuantizedModel(folder, dataclasses.asdict(reference.profile), bits)):
+        matches = quantized_check(reference, in_bits(16)) if bits == 8 else encoder_check(reference)
+        if matches(in_bits(bits)):
             return f"int{bits}"
     return None
 

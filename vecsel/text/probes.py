@@ -1,7 +1,7 @@
 """The texts on which an export has to agree with its original."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,20 +49,14 @@ def _scraps() -> list[str]:
     return ["".join(words[start : start + 9 + start % 5]) for start in range(len(words))]
 
 
-def encoder_check(
-    reference: ReferenceModel, cosine: float = _COSINE, more: Sequence[str] = ()
-) -> Callable[[Any], bool]:
+def encoder_check(reference: ReferenceModel, cosine: float = _COSINE) -> Callable[[Any], bool]:
     """Return a test of whether an export gives the original's vectors."""
     query, passage = reference.profile.query_prompt, reference.profile.passage_prompt
-    short, long = _texts(
+    both = _texts(
         lambda text: reference.count([query + passage + text])[0], reference.profile.limit
     )
-    sides: list[tuple[list[str], str, Task]] = [
-        (short, query, "query"),
-        (long, query, "query"),
-        ([*short, *more], passage, "passage"),
-        (long, passage, "passage"),
-    ]
+    prompts: dict[Task, str] = {"query": query, "passage": passage}
+    sides = [(texts, prompt, task) for task, prompt in prompts.items() for texts in both]
     expected = [reference.embed(*side) for side in sides]
     return lambda export: all(
         agree(export.embed(*side), vectors, cosine)
@@ -70,8 +64,13 @@ def encoder_check(
     )
 
 
-def quantized_check(reference: ReferenceModel) -> Callable[[Any], bool]:
-    return encoder_check(reference, _QUANTIZED_COSINE, _scraps())
+def quantized_check(reference: ReferenceModel, fine: Any) -> Callable[[Any], bool]:
+    """The same for eight bits. For the many scraps, the `fine` export stands in for torch."""
+    matches = encoder_check(reference, _QUANTIZED_COSINE)
+    scraps = _scraps(), reference.profile.passage_prompt, "passage"
+    return lambda export: (
+        matches(export) and agree(export.embed(*scraps), fine.embed(*scraps), _QUANTIZED_COSINE)
+    )
 
 
 def reranker_check(reference: ReferencePairModel) -> Callable[[Any], bool]:

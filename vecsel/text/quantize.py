@@ -83,24 +83,28 @@ def _turned(rows: Tensor) -> Tensor:
 
 
 def _shares(inputs: Tensor) -> Tensor:
-    """Return how much of each input's error in a weight each later one makes up for (GPTQ)."""
-    moments = inputs.T @ inputs
+    """Return how much of each input's error in a weight each later one makes up for.
+
+    This is GPTQ in QuIP's form, which needs no inverse.
+    """
+    rows = inputs.numpy()
+    moments = torch.from_numpy(rows.T @ rows)  # NumPy works out only half of a symmetric product
     moments += _DAMPING * moments.diag().mean() * torch.eye(len(moments))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(moments))
-    shares = torch.linalg.cholesky(inverse, upper=True)
-    return torch.div(shares, shares.diag()[:, None])
+    shares = torch.linalg.cholesky(moments.flip(0, 1)).flip(0, 1)
+    return torch.div(shares, shares.diag())
 
 
 def _round_weights(weights: Tensor, shares: Tensor) -> Tensor:
-    weights, errors = weights.contiguous(), torch.empty(TURNED, weights.shape[1])
+    weights = weights.contiguous()
+    rounded, errors = torch.empty_like(weights), torch.empty_like(weights)
     for start in range(0, len(weights), TURNED):
-        stop = start + TURNED
-        for row in range(start, stop):
-            wanted = weights[row] - shares[start:row, row] @ errors[: row - start]
-            weights[row] = wanted.round().clamp(-127, 127)
-            errors[row - start] = wanted - weights[row]
-        weights[stop:] -= shares[start:stop, stop:].T @ errors
-    return weights
+        block = slice(start, start + TURNED)
+        for row, own in enumerate(weights[block] + shares[:start, block].T @ errors[:start], start):
+            rounded[row] = (
+                (own + shares[start:row, row] @ errors[start:row]).round().clamp(-127, 127)
+            )
+            errors[row] = weights[row] - rounded[row]
+    return rounded
 
 
 def _run_lengths(weights: Tensor) -> Tensor:
@@ -123,12 +127,13 @@ def round_weights_to_bytes(weights: Tensor, steps: Tensor, inputs: Tensor) -> Te
 
 def _linear(weights: Tensor, biases: Tensor, inputs: Tensor, bits: int) -> dict[str, Tensor]:
     """Centre the inputs, and even out their sizes with those of the weights that they meet."""
-    mean, sizes, meets = inputs.mean(0), inputs.std(0), weights.square().mean(0).sqrt()
+    centred = inputs - (mean := inputs.mean(0))
+    sizes, meets = (rows.square().mean(0).sqrt() for rows in (centred, weights))
     gains = (meets.clamp(min=1e-3 * meets.mean()) / (sizes + 0.3 * sizes.mean())).sqrt()
     turned = _turned(weights / gains) / TURNED
     steps = turned.abs().amax(1).clamp(min=1e-20) / (2 ** (bits - 1) - 1)
     if bits == 8:
-        levels = round_weights_to_bytes(turned.T, steps, _turned((inputs - mean) * gains))
+        levels = round_weights_to_bytes(turned.T, steps, _turned(centred * gains))
         rounded = (levels + BYTE_ZERO).to(torch.uint8)
     else:
         steps = steps.maximum(turned.norm(dim=1) / WEIGHTS_LENGTH)

@@ -164,7 +164,9 @@ def time_all(entries: list[Entry], task: Task, *, batch: bool, rounds: int = 5) 
 
 def contest(work: str, own: list[Entry], peers: list[Entry], task: Task, *, batch: bool) -> Row:
     """`own` is vecsel as a user calls it, and then perhaps at the matched recall."""
-    rivals = sorted(peers, key=lambda entry: _pace(entry, batch, len(task.queries)))[:2]
+    # With one look each, a pause of the host could put the fastest peer out of the race.
+    paces = [[_pace(entry, batch, len(task.queries)) for entry in peers] for _ in range(3)]
+    rivals = [peers[place] for place in np.min(paces, axis=0).argsort()[:2]]
     seconds = time_all([*own, *rivals], task, batch=batch)
     theirs, rival = min(zip(seconds[len(own) :], rivals, strict=True), key=lambda pair: pair[0])
     row = {"work": work, "ms": 1000 * seconds[0], "recall": own[0].recall, "peer": rival.name}

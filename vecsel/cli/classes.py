@@ -22,7 +22,7 @@ from vecsel.cli.output import (
     print_words,
 )
 from vecsel.errors import InputError
-from vecsel.progress import Progress
+from vecsel.progress import Progress, run_with_clock
 from vecsel.records import ClassHit, Label
 
 if TYPE_CHECKING:
@@ -38,6 +38,12 @@ def _check_spellings(labels: Iterable[Label | None]) -> None:
                 f"the labels {other!r} and {label!r} differ only in letter case; "
                 "spell them alike, or give them different names"
             )
+
+
+def _classifier_type() -> type["PrototypeClassifier"]:
+    from vecsel.classify.classifier import PrototypeClassifier  # imports torch
+
+    return PrototypeClassifier
 
 
 def train(arguments: Namespace) -> None:
@@ -58,9 +64,7 @@ def train(arguments: Namespace) -> None:
     if any(isinstance(label, str) for label in labels):  # one file's labels may all be digits
         labels = list(map(str, labels))
 
-    from vecsel.classify.classifier import PrototypeClassifier  # imports torch
-
-    classifier = PrototypeClassifier()
+    classifier = run_with_clock("loading torch", _classifier_type)()
     given = {name: getattr(arguments, name, None) for name in classifier.get_params()}
     classifier.set_params(**{name: value for name, value in given.items() if value is not None})
     classifier.fit([row.text for row in labelled], labels)
@@ -76,9 +80,10 @@ def train(arguments: Namespace) -> None:
 
 
 def _load(arguments: Namespace) -> "PrototypeClassifier":
-    from vecsel.classify.classifier import PrototypeClassifier  # imports torch
-
-    return PrototypeClassifier.load(arguments.folder, device=arguments.device)
+    return run_with_clock(
+        "loading the classifier",
+        lambda: _classifier_type().load(arguments.folder, device=arguments.device),
+    )
 
 
 def _verdicts(

@@ -52,8 +52,11 @@ def search(arguments: Namespace) -> None:
             distinct=arguments.distinct,
             recall=arguments.recall,
         )
+        unmatched = not hits and arguments.where and not index.ids(arguments.where)
     if arguments.json:
         print_json(hits)
+    elif unmatched:
+        print("no passage matches the filter; check its field names and the types of its values")
     else:
         print_hits(hits)
 

@@ -1,6 +1,8 @@
 """The command line's arguments, and how it ends."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import os
@@ -18,6 +20,8 @@ from vecsel.progress import WORKER
 from vecsel.records import Mode, Split
 from vecsel.search.request import DEFAULT_RECALL
 
+_FILTER = '{"city": "Rome"}'
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -31,13 +35,19 @@ def _json(text: str) -> Any:
         raise argparse.ArgumentTypeError(f"{text[:80]!r} is not JSON ({error})") from None
 
 
+def _filter(text: str) -> Any:
+    if not text.lstrip().startswith("{"):
+        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not JSON, such as '{_FILTER}'")
+    return _json(text)
+
+
 def _weighting(text: str) -> Any:
     return _json(text) if text.startswith("[") else text
 
 
 def _scope_options(option: Any) -> None:
     option("--document", metavar="ID", help="only this document")
-    option("--where", metavar="JSON", type=_json, help='a filter, such as \'{"city": "Rome"}\'')
+    option("--where", metavar="JSON", type=_filter, help=f"a filter, such as '{_FILTER}'")
 
 
 def _source_options(option: Any, name: str, count: str) -> None:
@@ -93,7 +103,7 @@ def _parser() -> _Parser:
         subparser = subparsers.add_parser(
             run.__name__.rstrip("_"), help=summary, description=summary
         )
-        subparser.set_defaults(run=run)
+        subparser.set_defaults(run=run, parser=subparser)
         option = subparser.add_argument
         if run.__module__ == classes.__name__:
             option("folder", metavar="MODEL", help="the classifier's folder")
@@ -171,11 +181,11 @@ def _parser() -> _Parser:
 def _misuse(arguments: argparse.Namespace) -> str | None:
     """Name what is wrong with the options taken together."""
     if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
-        return "search needs either a QUERY or --vector"
+        return "give either a QUERY or --vector"
     if arguments.run is not classes.classify:
         return None
     if (arguments.string is None) != bool(arguments.sources):
-        return "classify needs either a SOURCE or --string"
+        return "give either a SOURCE or --string"
     needs = {
         "explain": "string",
         "html": "string",
@@ -191,10 +201,10 @@ def _misuse(arguments: argparse.Namespace) -> str | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    arguments = parser.parse_args(argv)
-    if misuse := _misuse(arguments):
-        parser.error(misuse)
+    arguments, unknown = _parser().parse_known_args(argv)
+    if misuse := f"unrecognized arguments: {' '.join(unknown)}" if unknown else _misuse(arguments):
+        arguments.parser.error(misuse)
+    atexit.register(gc.freeze)  # or Python spends seconds at its exit on collecting torch's objects
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the text's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

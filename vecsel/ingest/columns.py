@@ -150,8 +150,8 @@ class Reader:
     def _column(self, role: str, name: object, fits: Any, expected: str) -> str | None:
         if name is None:
             return None
-        way_out = "; for vectors without text, pass text=None (--no-text)" if role == "text" else ""
-        name = self.source.find_column(role, name, way_out)
+        way_out = "; name it with text= (--text), or pass text=None (--no-text) for vectors alone"
+        name = self.source.find_column(role, name, way_out if role == "text" else "")
         kind = _values_type(self.source.schema.field(name).type)
         if not fits(kind) and not types.is_null(kind) and not self._only_null_ids(role, name):
             raise InputTypeError(

@@ -58,16 +58,8 @@ def test_commands_ask_explain_and_evaluate(run, tmp_path):
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     assert run("search", "h", "zebra", "--mode", "keyword") == "no passages found\n"
     assert "matches the filter" in run("search", "h", "pets", "--where", '{"town": "Rome"}')
-    zebra = [
-        "search",
-        "h",
-        "zebra",
-        "--mode",
-        "keyword",
-        "--where",
-        '{"city": {"$ne": "Atlantis"}}',
-    ]
-    assert run(*zebra) == "no passages found\n"
+    elsewhere = "--where", '{"city": {"$ne": "Atlantis"}}'
+    assert run("search", "h", "zebra", "--mode", "keyword", *elsewhere) == "no passages found\n"
     labels = HOTELS.with_name("questions.parquet")
     assert run("eval", "h", labels, "--json")["methods"][-1]["top1"]["value"] >= 0.7
     assert "nDCG@10" in run("eval", "h", labels, "--no-ask")
@@ -102,8 +94,7 @@ def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
         (["ingest", "x", "absent.parquet"], "absent.parquet"),
         (["ingest", "x", HOTELS, "--id", "nope"], "no id column 'nope'"),
         (["ingest", "x", HOTELS, "--split", "word"], "word"),
-        (["search", "x", "dog", "--where", "city=Rome"], "not JSON, such as"),
-        (["search", "x", "dog", "--where", "{city: Rome}"], "not JSON"),
+        (["search", "x", "dog", "--where", "city=Rome"], "not JSON.*a filter looks like"),
         (["search", "x", "dog", "--top", "3"], "--top 3; see vecsel search --help"),
         (["ingest", "x", HOTELS, "--text", "body"], r"name it with text= \(--text\)"),
         (["search", "x"], "QUERY"),

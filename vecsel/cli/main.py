@@ -36,9 +36,10 @@ def _json(text: str) -> Any:
 
 
 def _filter(text: str) -> Any:
-    if not text.lstrip().startswith("{"):
-        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not JSON, such as '{_FILTER}'")
-    return _json(text)
+    try:
+        return _json(text)
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}; a filter looks like '{_FILTER}'") from None
 
 
 def _weighting(text: str) -> Any:

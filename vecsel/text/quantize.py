@@ -100,9 +100,8 @@ def _round_weights(weights: Tensor, shares: Tensor) -> Tensor:
     for start in range(0, len(weights), TURNED):
         block = slice(start, start + TURNED)
         for row, own in enumerate(weights[block] + shares[:start, block].T @ errors[:start], start):
-            rounded[row] = (
-                (own + shares[start:row, row] @ errors[start:row]).round().clamp(-127, 127)
-            )
+            wanted = own + shares[start:row, row] @ errors[start:row]
+            rounded[row] = wanted.round().clamp(-127, 127)
             errors[row] = weights[row] - rounded[row]
     return rounded
 

@@ -123,11 +123,11 @@ def _least_effort(entry: Callable[[int], Entry], task: Task, patience: float) ->
 
 
 def _pace(entry: Entry, batch: bool, most: int) -> float:
-    """Return a first guess at the seconds of a query."""
-    count = 0
+    """Return a first guess at the seconds of a query: the best of three, as a host may pause."""
     entry.start(batch, min(4, most))()  # the first use may load or compile something
     for count in (min(4, most), min(64, most), most):
-        if (seconds := timed(entry.start(batch, count))[0]) > (0.1 if batch else 0.015):
+        work = entry.start(batch, count)
+        if (seconds := min(timed(work)[0] for _ in range(3))) > (0.1 if batch else 0.015):
             break
     return seconds / count
 
@@ -164,9 +164,9 @@ def time_all(entries: list[Entry], task: Task, *, batch: bool, rounds: int = 5) 
 
 def contest(work: str, own: list[Entry], peers: list[Entry], task: Task, *, batch: bool) -> Row:
     """`own` is vecsel as a user calls it, and then perhaps at the matched recall."""
-    # With one look each, a pause of the host could put the fastest peer out of the race.
-    paces = [[_pace(entry, batch, len(task.queries)) for entry in peers] for _ in range(3)]
-    rivals = [peers[place] for place in np.min(paces, axis=0).argsort()[:2]]
+    rivals = peers
+    if len(peers) > 2:
+        rivals = sorted(peers, key=lambda entry: _pace(entry, batch, len(task.queries)))[:2]
     seconds = time_all([*own, *rivals], task, batch=batch)
     theirs, rival = min(zip(seconds[len(own) :], rivals, strict=True), key=lambda pair: pair[0])
     row = {"work": work, "ms": 1000 * seconds[0], "recall": own[0].recall, "peer": rival.name}

@@ -57,7 +57,8 @@ def test_commands_ask_explain_and_evaluate(run, tmp_path):
     assert "weighting local" in run("explain", *question, "--plot", "why.png")
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     assert run("search", "h", "zebra", "--mode", "keyword") == "no passages found\n"
-    assert "matches the filter" in run("search", "h", "pets", "--where", '{"town": "Rome"}')
+    for command in ("search", "ask", "explain"):
+        assert "matches the filter" in run(command, "h", "pets", "--where", '{"town": "Rome"}')
     elsewhere = "--where", '{"city": {"$ne": "Atlantis"}}'
     assert run("search", "h", "zebra", "--mode", "keyword", *elsewhere) == "no passages found\n"
     labels = HOTELS.with_name("questions.parquet")
@@ -98,6 +99,9 @@ def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
         (["search", "x", "dog", "--top", "3"], "--top 3; see vecsel search --help"),
         (["ingest", "x", HOTELS, "--text", "body"], r"name it with text= \(--text\)"),
         (["search", "x"], "QUERY"),
+        (["ingest", HOTELS, "x"], "is a file; name vecsel's folder first"),
+        (["train", HOTELS, "x"], "is a file; name vecsel's folder first"),
+        (["classify", "x", "The tap drips."], "after --string"),
         (["frobnicate"], "invalid choice"),
     ],
 )

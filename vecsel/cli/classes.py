@@ -21,7 +21,7 @@ from vecsel.cli.output import (
     print_result,
     print_words,
 )
-from vecsel.errors import InputError
+from vecsel.errors import InputError, NotFoundError
 from vecsel.progress import Progress, run_with_clock
 from vecsel.records import ClassHit, Label
 
@@ -161,13 +161,16 @@ def classify(arguments: Namespace) -> None:
         return
     from vecsel.classify.rows import Rows, write_predictions  # imports Arrow
 
-    rows = Rows(
-        arguments.sources,
-        text=arguments.text,
-        label=arguments.label,
-        id=arguments.id,
-        encoding=arguments.encoding,
-    )
+    try:
+        rows = Rows(
+            arguments.sources,
+            text=arguments.text,
+            label=arguments.label,
+            id=arguments.id,
+            encoding=arguments.encoding,
+        )
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}; a text to classify goes after --string") from None
     output = arguments.output and check_parquet_path(arguments.output)
     if output and output.resolve() in [Path(source.name).resolve() for source in rows.sources]:
         raise InputError(f"{output} is one of the sources; write to another file")

@@ -22,6 +22,13 @@ def _querying(arguments: Namespace) -> Index:
     return Index(arguments.index, model=arguments.model, device=arguments.device, readonly=True)
 
 
+def _print_if_unmatched(index: Index, arguments: Namespace) -> bool:
+    """For a result with no hits, say so if the filter is the cause. Return whether it was."""
+    if unmatched := bool(arguments.where and not index.ids(arguments.where)):
+        print("no passage matches the filter; check its field names and the types of its values")
+    return unmatched
+
+
 def ingest(arguments: Namespace) -> None:
     from vecsel.ingest.tables import Ingest  # imports Arrow
 
@@ -52,13 +59,10 @@ def search(arguments: Namespace) -> None:
             distinct=arguments.distinct,
             recall=arguments.recall,
         )
-        unmatched = not hits and arguments.where and not index.ids(arguments.where)
-    if arguments.json:
-        print_json(hits)
-    elif unmatched:
-        print("no passage matches the filter; check its field names and the types of its values")
-    else:
-        print_hits(hits)
+        if arguments.json:
+            print_json(hits)
+        elif hits or not _print_if_unmatched(index, arguments):
+            print_hits(hits)
 
 
 def ask(arguments: Namespace) -> None:
@@ -69,10 +73,10 @@ def ask(arguments: Namespace) -> None:
             where=arguments.where,
             reranker=arguments.reranker,
         )
-    if arguments.json:
-        print_json(answer)
-    else:
-        print_answer(answer)
+        if arguments.json:
+            print_json(answer)
+        elif answer or not _print_if_unmatched(index, arguments):
+            print_answer(answer)
 
 
 def explain(arguments: Namespace) -> None:
@@ -80,14 +84,12 @@ def explain(arguments: Namespace) -> None:
         explanation = index.explain(
             arguments.query, arguments.k, document=arguments.document, where=arguments.where
         )
-    if arguments.plot is not None:
-        explanation.plot(arguments.plot)
-    if arguments.json:
-        print_json(
-            {"query": explanation.query, "agree": explanation.agree, "views": explanation.views}
-        )
-    else:
-        print_explanation(explanation)
+        if arguments.plot is not None:
+            explanation.plot(arguments.plot)
+        if arguments.json:
+            print_json({name: getattr(explanation, name) for name in ("query", "agree", "views")})
+        elif explanation.views["none"].hits or not _print_if_unmatched(index, arguments):
+            print_explanation(explanation)
 
 
 def eval_(arguments: Namespace) -> None:

@@ -22,6 +22,8 @@ from vecsel.search.request import DEFAULT_RECALL
 
 _FILTER = '{"city": "Rome"}'
 
+atexit.register(gc.freeze)  # or Python spends seconds at its exit on collecting torch's objects
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -183,6 +185,9 @@ def _misuse(arguments: argparse.Namespace) -> str | None:
     """Name what is wrong with the options taken together."""
     if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
         return "give either a QUERY or --vector"
+    first = getattr(arguments, "index", None) or getattr(arguments, "folder", "")
+    if "sources" in arguments and os.path.isfile(first):
+        return f"{first} is a file; name vecsel's folder first, and then what to read"
     if arguments.run is not classes.classify:
         return None
     if (arguments.string is None) != bool(arguments.sources):
@@ -205,7 +210,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = _parser().parse_known_args(argv)
     if misuse := f"unrecognized arguments: {' '.join(unknown)}" if unknown else _misuse(arguments):
         arguments.parser.error(misuse)
-    atexit.register(gc.freeze)  # or Python spends seconds at its exit on collecting torch's objects
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the text's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

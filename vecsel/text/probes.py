@@ -56,6 +56,7 @@ def encoder_check(reference: ReferenceModel, cosine: float = _COSINE) -> Callabl
         lambda text: reference.count([query + passage + text])[0], reference.profile.limit
     )
     prompts: dict[Task, str] = {"query": query, "passage": passage}
+    # With equal prompts too, a model may treat the tasks differently.
     sides = [(texts, prompt, task) for task, prompt in prompts.items() for texts in both]
     expected = [reference.embed(*side) for side in sides]
     return lambda export: all(

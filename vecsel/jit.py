@@ -12,6 +12,8 @@ from typing import Any, cast
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from vecsel.cache import cache_folder
 from vecsel.progress import show_time
@@ -36,6 +38,30 @@ class _QuickCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(OSError):
             return self._load_overload(signature, context)
+
+
+class _Part(JITCodeLibrary):
+    """Code that is only pasted into kernels, and is optimised and assembled there.
+
+    Numba would also do both for each part by itself, which takes almost as long again.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy for the kernels
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM emits no code for these
+        super()._finalize_final_module()
+
+
+class _PartCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 class _Clock(event.Listener):
@@ -119,7 +145,7 @@ def fixed_kernels[F: Callable[..., Any]](function: F) -> tuple[F, F]:
 def inlined[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a part of a kernel, which Python never calls."""
     options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, _compile(function, **options))
+    return cast(F, _compile(function, pipeline_class=_PartCompiler, **options))
 
 
 def viewing[F: Callable[..., Any]](function: F) -> F:

@@ -12,7 +12,7 @@ KINDS = [
     ((0, 255), (-127, 127), "i1"),
     ((-8000, 8000), (-2000, 2000), "i2"),
     ((-127, 127), (0, 15), "i1"),
-    ((-127, 127), (0, 127), "i1"),
+    ((-16, 16) if AVX2_ONLY else (-127, 127), (0, 127), "i1"),
 ]
 TESTED = range(AVX2_ONLY, len(KINDS))  # short sums need rounded bytes; see test_rounding.py
 
@@ -23,10 +23,8 @@ def multiply(kind, weights, values, out):
         multiply_bytes(weights, values, out, 48)
     elif kind == 1:
         multiply_pairs(weights, values, out)
-    elif kind == 2:
-        multiply_codes(weights, values, out, weights.view(np.uint8))
     else:
-        multiply_codes(weights, values, out, weights.view(np.int8))
+        multiply_codes(weights, values, out)
 
 
 @pytest.mark.parametrize("kind", TESTED)

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vecsel.jit import kernel
-from vecsel.records import Doubles, Floats, Integers
+from vecsel.jit import in_any_order, kernel
+from vecsel.records import Doubles, Float, Floats, Integers
 from vecsel.search.exact import Table
 from vecsel.simd.rows import LINE
 from vecsel.store.arrays import aligned_bytes
 from vecsel.weights import Moments, weigh_locally
 
 _SAMPLE = 8192  # rows that the center and the steps are taken from
+MOST_RMS = 22  # of a row's values, in its own steps; only fine codes come near it
 
 
 class Codes(NamedTuple):
@@ -47,6 +48,14 @@ def _weigh_rows(
                 out[place, j] = table.vectors[row, j] * weights[j]
 
 
+@in_any_order
+def _rms(values: Floats) -> Float:
+    squares = 0.0
+    for j in range(len(values)):
+        squares += np.float64(values[j]) * values[j]
+    return np.sqrt(squares / len(values))
+
+
 @kernel
 def _quantize(values: Floats, codes: Codes, start: int) -> None:
     """Write the codes of `values`, which this overwrites, from row `start` on."""
@@ -59,7 +68,8 @@ def _quantize(values: Floats, codes: Codes, start: int) -> None:
         top = np.int32(0)
         for j in range(dimension):  # sizes sort as their bits do, and integers vectorise
             top = max(top, np.int32(np.float32(value[j]).view(np.int32) & 0x7FFFFFFF))
-        scale = max(np.int32(top).view(np.float32) / reach, np.float32(1e-20))
+        least = np.float32(max(_rms(value) / MOST_RMS, 1e-20))
+        scale = max(np.int32(top).view(np.float32) / reach, least)
         codes.scales[start + place] = scale
         for j in range(dimension):
             value[j] = value[j] / scale + codes.zeros[j] + np.float32(0.5)

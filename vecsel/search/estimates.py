@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 
 from vecsel.jit import in_any_order, inlined, viewing
 from vecsel.records import Float, Floats, Int, Integers
-from vecsel.search.codes import Codes, code_width
+from vecsel.search.codes import MOST_RMS, Codes, code_width
 from vecsel.search.exact import Job, start_query
+from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.lanes import Lanes
 from vecsel.simd.rows import LINE, dot_codes, gather, prefetch
+from vecsel.simd.tiles import SHORT_RUN
 
 Int8 = NDArray[np.int8]
 
 CERTAIN = -1.0  # for `errors`: allow for the worst rounding that there can be
+_MOST_IN_RUN = 2**15 // 127 - SHORT_RUN - 1  # less what rounding may add
 
 
 class Estimator(NamedTuple):
@@ -70,27 +73,45 @@ def query_for_codes(job: Job, query: Int) -> Floats:
 
 
 @in_any_order
+def _largest_run(values: Floats, steps: Floats) -> Float:
+    """Return the greatest sum of terms of one sign, among those that a tile adds up in int16."""
+    most = 0.0
+    for start in range(0, len(values), 4 * SHORT_RUN):
+        for half in (0, 2):
+            sizes = signed = 0.0
+            for j in range(start, min(start + 4 * SHORT_RUN, len(values))):
+                term = np.float64(values[np.uint64(j)]) * steps[np.uint64(j)] * (j & 2 == half)
+                sizes, signed = sizes + abs(term), signed + term
+            most = max(most, (sizes + abs(signed)) / 2)
+    return most
+
+
+@in_any_order
 def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> Estimator:
-    offset = size = top = squares = sizes = lost_squares = lost_sizes = zero = 0.0
+    offset = size = squares = sizes = lost_squares = zero = 0.0
+    top = np.int64(0)  # as bits, like a row's
     for j in range(len(values)):
         folded = np.float64(values[j]) * codes.steps[j]
         term = np.float64(values[j]) * codes.center[j]
-        offset, size, top = offset + term, size + abs(term), max(top, abs(folded))
+        offset, size = offset + term, size + abs(term)
+        top = max(top, np.float64(abs(folded)).view(np.int64))
         squares, sizes = squares + folded * folded, sizes + abs(folded)
-    unit = max(top / 127, 1e-30)
+    unit = max(np.int64(top).view(np.float64) / 127, 1e-30)
+    if AVX2_ONLY and errors == CERTAIN:  # with four bits, any query's sums fit
+        unit = max(unit, _largest_run(values, codes.steps) / _MOST_IN_RUN)
     for j in range(len(values)):
         folded = np.float64(values[j]) * codes.steps[j]
         whole = np.rint(folded * (1 / unit))
         rounded[j], lost = np.int32(whole), folded - whole * unit
         zero += whole * codes.zeros[j]
-        lost_squares, lost_sizes = lost_squares + lost * lost, lost_sizes + abs(lost)
+        lost_squares += lost * lost
     for j in range(len(values), len(rounded)):
         rounded[np.uint64(j)] = 0
     # A code is off by up to half a step, evenly. The query's rounding meets four-bit codes with
-    # a variance under 21. No code is further from its zero than that zero, rounded up.
+    # a variance under 21. At worst, it lines up with a row, whose length is limited.
     allowance = errors * np.sqrt(squares / 12 + 21 * lost_squares)
     if errors == CERTAIN:
-        allowance = 0.501 * sizes + (np.floor(codes.zeros[0]) + 1) * lost_sizes
+        allowance = 0.501 * sizes + (MOST_RMS + 0.51) * np.sqrt(len(values) * lost_squares)
     # The exact scores are rounded too, which shows where the vectors lie far from the origin.
     rounding = (len(values) / 64 + 24) * 6e-8 if errors == CERTAIN else 3e-7
     offset += rounding * size + 1e-30

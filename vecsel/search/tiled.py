@@ -45,7 +45,7 @@ def _estimate_span(codes: Codes, rows: Integers, at: Int, work: _Work) -> None:
     step = _SPAN // len(work.queries) + 1
     for tile in range(len(work.queries)):
         prefetch_codes(codes, rows[at + _SPAN + tile * step :][:step])
-        multiply_codes(work.queries[tile], work.rows[:groups], work.tile, codes.packed)
+        multiply_codes(work.queries[tile], work.rows[:groups], work.tile)
         for query in range(tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, len(work.room))):
             estimator = saved_estimator(work.room[query])
             for group in range(groups):

@@ -26,7 +26,6 @@ from vecsel.simd.building import (
     read,
     short_products,
     spread,
-    sums_are_short,
     vector_bytes,
     write,
 )
@@ -82,7 +81,9 @@ class _Product(NamedTuple):
 
 _PAIRS = _Product(add_pair_products)
 _BYTES = _Product(_add_short_bytes, _stored_ends) if AVX2_ONLY else _Product(_add_bytes)
-_CODES, _SHORT_CODES = _Product(_add_codes), _Product(_add_short_codes, _plain_ends, streams=False)
+_CODES = (
+    _Product(_add_short_codes, _plain_ends, streams=False) if AVX2_ONLY else _Product(_add_codes)
+)
 
 
 def _multiply_part(
@@ -170,14 +171,12 @@ def multiply_bytes(typing: Any, weights: Any, values: Any, out: Any, lanes: Any)
 
 
 @intrinsic
-def multiply_codes(typing: Any, weights: Any, values: Any, out: Any, codes: Any) -> Any:
-    """Write such sums for `weights` from -127 to 127, and `values` unpacked from `codes`."""
+def multiply_codes(typing: Any, weights: Any, values: Any, out: Any) -> Any:
+    """Write such sums for `weights` from -127 to 127, and `values` from 0 to 127.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        product = _SHORT_CODES if sums_are_short(codes.dtype, vector_bytes(context)) else _CODES
-        _multiply_words(product, context, builder, signature, arguments[:3])
-
-    return types.void(weights, values, out, codes), generate
+    With `AVX2_ONLY` they add up over the same runs, from zero, and each run's result must fit.
+    """
+    return types.void(weights, values, out), functools.partial(_multiply_words, _CODES)
 
 
 @intrinsic

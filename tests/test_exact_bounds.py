@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
-from oracle import Oracle, as_documents
+from conftest import Route
+from oracle import Oracle, as_documents, embeddings
 
 import vecsel
+from vecsel.search import refine, routes
+from vecsel.search.codes import make_codes
+from vecsel.search.exact import NOT_LOCAL, Table
 
 
 def _runs(random, dimension):
@@ -26,9 +30,49 @@ def _rounded_away(random, dimension):
 
 @pytest.mark.parametrize("dimension", [100, 768])
 @pytest.mark.parametrize("make", [_runs, _rounded_away])
-def test_no_row_of_the_result_is_ruled_out(make, dimension):
+def test_no_row_of_the_result_is_ruled_out(monkeypatch, make, dimension):
     vectors, queries = make(np.random.default_rng(0), dimension)
     index, documents = vecsel.Index(), as_documents(vectors)
     index.add(documents)
-    for some in (queries, queries[:2]):  # by tiles, and without
-        assert Oracle(documents).search_recall(index, some, weighting="none", recall=1.0) == 1
+    oracle = Oracle(documents)
+    for least, some in ((10**9, queries), (10**9, queries[:1]), (0, queries[:1])):
+        monkeypatch.setattr(routes, "REFINED_ROWS", least)
+        assert oracle.search_recall(index, some, weighting="none", recall=1.0) == 1
+
+
+@pytest.mark.parametrize("name", ["scan", "graph"])
+def test_four_bits_first_change_no_result(monkeypatch, path, name):
+    route, random = Route(name, monkeypatch), np.random.default_rng(0)
+    monkeypatch.setattr(refine, "BLOCK", 1000)
+    vectors = embeddings(3003, 100) * random.lognormal(0, 0.5, (3003, 1)) + 1
+    with vecsel.Index(path) as index:
+        index.add(as_documents(vectors[random.integers(3003, size=4000)]))  # with ties
+    queries = np.concatenate([embeddings(20, 100, seed=1), random.normal(size=(20, 100))])
+    cases = [{}, {"k": 1}, {"k": 200}, {"distinct": True}, {"where": {"side": True}}]
+
+    def results():
+        with vecsel.Index(path) as index:  # a graph's codes come from its file
+            return [index.search(one, recall=1.0, **case) for one in queries for case in cases]
+
+    monkeypatch.setattr(routes, "REFINED_ROWS", 0)
+    route.calls.clear()
+    found = results()
+    assert not route.calls
+    Route("exact", monkeypatch)
+    assert found == results()
+
+
+@pytest.mark.parametrize("fine", [False, True])
+def test_codes_know_their_worst_row(fine):
+    vectors, none = embeddings(700, 100).astype(np.float32), np.empty(0, np.int32)
+    codes = make_codes(
+        Table(vectors, none, none, none, vectors[:0]),
+        np.ones(100, np.float32),
+        NOT_LOCAL,
+        fine=fine,
+    )
+    levels = codes.packed if fine else np.hstack([codes.packed & 15, codes.packed >> 4])
+    levels = levels[:, :100] - codes.zeros
+    errors = (vectors - codes.center) / codes.steps / codes.scales[:, None] - levels
+    worst = [np.square(rows).sum(axis=1).max() for rows in (errors, levels)]
+    np.testing.assert_allclose(codes.worst, worst, rtol=1e-4)

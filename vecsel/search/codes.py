@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vecsel.jit import in_any_order, kernel
-from vecsel.records import Doubles, Float, Floats, Integers
+from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.exact import Table
 from vecsel.simd.rows import LINE
 from vecsel.store.arrays import aligned_bytes
 from vecsel.weights import Moments, weigh_locally
 
 _SAMPLE = 8192  # rows that the center and the steps are taken from
-MOST_RMS = 22  # of a row's values, in its own steps; only fine codes come near it
 
 
 class Codes(NamedTuple):
@@ -27,6 +26,7 @@ class Codes(NamedTuple):
     center: Floats  # (d,)
     steps: Floats  # (d,)
     zeros: Floats  # (d,), between 7 and 8; or, if fine, 63 and 64
+    worst: Floats  # (2,): the greatest squared length of a row's errors, and of `code - zeros`
 
     @property
     def fine(self) -> bool:
@@ -49,11 +49,14 @@ def _weigh_rows(
 
 
 @in_any_order
-def _rms(values: Floats) -> Float:
-    squares = 0.0
-    for j in range(len(values)):
-        squares += np.float64(values[j]) * values[j]
-    return np.sqrt(squares / len(values))
+def _note_lengths(raised: Floats, codes: Codes) -> None:
+    """Update `worst` with a row whose codes are these values, rounded down."""
+    errors = sizes = np.float32(0)
+    for j in range(len(raised)):
+        code = np.float32(np.int32(raised[j]))
+        error, size = raised[j] - code - np.float32(0.5), code - codes.zeros[j]
+        errors, sizes = errors + error * error, sizes + size * size
+    codes.worst[0], codes.worst[1] = max(codes.worst[0], errors), max(codes.worst[1], sizes)
 
 
 @kernel
@@ -68,11 +71,11 @@ def _quantize(values: Floats, codes: Codes, start: int) -> None:
         top = np.int32(0)
         for j in range(dimension):  # sizes sort as their bits do, and integers vectorise
             top = max(top, np.int32(np.float32(value[j]).view(np.int32) & 0x7FFFFFFF))
-        least = np.float32(max(_rms(value) / MOST_RMS, 1e-20))
-        scale = max(np.int32(top).view(np.float32) / reach, least)
+        scale = max(np.int32(top).view(np.float32) / reach, np.float32(1e-20))
         codes.scales[start + place] = scale
         for j in range(dimension):
             value[j] = value[j] / scale + codes.zeros[j] + np.float32(0.5)
+        _note_lengths(value, codes)
         for j in range(width):
             packed[j] = 0
         for j in range(min(width, dimension)):
@@ -102,7 +105,9 @@ def make_codes(table: Table, weights: Floats, variance: Doubles, *, fine: bool =
     packed = aligned_bytes(count * size * code_width(dimension)).view(kind).reshape(count, -1)
     zeros = np.random.default_rng(0).uniform(middle, middle + 0.999, len(steps)).astype(np.float32)
     center = sample.mean.astype(np.float32)
-    codes = Codes(packed, np.empty(count, np.float32), center, steps, zeros)
+    codes = Codes(
+        packed, np.empty(count, np.float32), center, steps, zeros, np.zeros(2, np.float32)
+    )
     for start in range(0, count, 256):
         _quantize(weighed(np.arange(start, min(start + 256, count))), codes, start)
     for array in codes:

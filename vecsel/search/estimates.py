@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from vecsel.jit import in_any_order, inlined, viewing
 from vecsel.records import Float, Floats, Int, Integers
-from vecsel.search.codes import MOST_RMS, Codes, code_width
+from vecsel.search.codes import Codes, code_width
 from vecsel.search.exact import Job, start_query
 from vecsel.simd.building import AVX2_ONLY
 from vecsel.simd.lanes import Lanes
@@ -97,7 +97,7 @@ def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> 
         top = max(top, np.float64(abs(folded)).view(np.int64))
         squares, sizes = squares + folded * folded, sizes + abs(folded)
     unit = max(np.int64(top).view(np.float64) / 127, 1e-30)
-    if AVX2_ONLY and errors == CERTAIN:  # with four bits, any query's sums fit
+    if AVX2_ONLY and codes.zeros[0] > 8:  # with four bits, any query's sums fit
         unit = max(unit, _largest_run(values, codes.steps) / _MOST_IN_RUN)
     for j in range(len(values)):
         folded = np.float64(values[j]) * codes.steps[j]
@@ -108,10 +108,11 @@ def _round_query(codes: Codes, values: Floats, errors: Float, rounded: Int8) -> 
     for j in range(len(values), len(rounded)):
         rounded[np.uint64(j)] = 0
     # A code is off by up to half a step, evenly. The query's rounding meets four-bit codes with
-    # a variance under 21. At worst, it lines up with a row, whose length is limited.
+    # a variance under 21. At worst, each side's errors line up with the other side.
     allowance = errors * np.sqrt(squares / 12 + 21 * lost_squares)
     if errors == CERTAIN:
-        allowance = 0.501 * sizes + (MOST_RMS + 0.51) * np.sqrt(len(values) * lost_squares)
+        own = min(0.5 * sizes, np.sqrt(codes.worst[0] * squares)) + 0.001 * sizes
+        allowance = own + 1.001 * np.sqrt(codes.worst[1] * lost_squares)
     # The exact scores are rounded too, which shows where the vectors lie far from the origin.
     rounding = (len(values) / 64 + 24) * 6e-8 if errors == CERTAIN else 3e-7
     offset += rounding * size + 1e-30

@@ -18,7 +18,7 @@ from vecsel.weights import Moments, variance_weights
 _ENTRIES = 256
 _ALIKE = 0.98  # from this likeness, a search without weights is not calibrated on its own
 _PLAIN_MISSES = 1.5  # it then misses about this many times as much at one margin, as measured
-_LAYOUT_VERSION = 7  # raise it when codes, margins or arrays change meaning; old files are rebuilt
+_LAYOUT_VERSION = 8  # raise it when codes, margins or arrays change meaning; old files are rebuilt
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,7 @@ def _layout(segment: Segment, entries: int) -> dict[str, tuple[str, tuple[int, .
         "packed": ("u1", (count, code_width(dimension))),
         "scales": ("<f4", (count,)),
         **dict.fromkeys(("center", "steps", "zeros", "weights"), ("<f4", (dimension,))),
+        "worst": ("<f4", (2,)),
         "lines": ("<f4", (count, turned_size(dimension) // 32)),
         "flips": ("<f4", (2, turned_size(dimension))),
         "curves": ("<f8", (3, 2, len(MARGINS))),
@@ -104,7 +105,7 @@ def parse_graph(file: ArrayFile, segment: Segment) -> CalibratedGraph | None:
         nodes.view(np.uint32).max(initial=0) >= segment.rows for nodes in graph[:2]
     ):
         return None
-    values = (arrays[name] for name in ("scales", "center", "steps", "zeros", "weights"))
+    values = (arrays[name] for name in (*Codes._fields[1:], "weights"))
     misses = arrays["curves"][:, 0]
     if not all(np.isfinite(array).all() for array in (*values, misses)) or misses.min() <= 0:
         return None

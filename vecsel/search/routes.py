@@ -18,6 +18,7 @@ from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
+from vecsel.search.refine import refine
 from vecsel.search.scope import Scope, Scopes
 from vecsel.search.sift import Sifter
 from vecsel.search.signs import Signs, make_signs
@@ -37,6 +38,7 @@ EXACT_ROWS = 256  # up to here, codes save less than they cost
 # From here, signs save more than they cost. With no quick way to count bits, they only save reads.
 SIGN_ROWS = 3000 if AVX2_ONLY or get_host_cpu_features().get("avx512vpopcntdq") else 30_000
 SIGN_DIMENSIONS = 129  # with fewer, codes take no more room than they do
+REFINED_ROWS = 10_000  # from here fine codes outgrow the cache, and four bits save time
 GRAPH_ROWS = 30_000  # from here, a segment gets a graph
 GPU_ROWS = 30_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
@@ -75,6 +77,11 @@ def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
     if recall == 1 and len(job.variance):  # local codes may be a bit stale
         return True
     return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, 1), 4)
+
+
+def _refines(job: Job, scope: Scope) -> bool:
+    """A batch is limited by its products instead, and a long list lets too many rows pass."""
+    return len(job.queries) == 1 and scope.count >= REFINED_ROWS * max(job.scores.shape[1] / 50, 1)
 
 
 def _sifts(job: Job, scope: Scope) -> bool:
@@ -237,6 +244,10 @@ class Router:
             search_exactly(self.table, job, base, scope.rows)
             return
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
+        if recall == 1 and _refines(job, scope):
+            coarse = self._codes_for(job, self.graph())
+            refine(self.table, coarse, self._fine_codes, job, base, scope.rows)
+            return
         if recall == 1:
             scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)
             return

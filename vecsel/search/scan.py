@@ -49,6 +49,16 @@ def offer_best(table: Table, job: Job, query: Int, base: Int, block: Bounded) ->
 
 
 @inlined
+def estimate_block(codes: Codes, rows: Integers, bounds: Floats, room: Int8, cold: bool) -> None:
+    """Write the rows' bounds for the query in `room`. `cold` rows are not yet in the cache."""
+    rounded, estimator = rounded_query(room), saved_estimator(room)
+    for at in range(0, len(rows), LANES):
+        if cold:
+            prefetch_codes(codes, rows[at + AHEAD if at else 0 : at + AHEAD + LANES])
+        store(bounds, at, estimate(codes, rows, at, rounded, estimator))
+
+
+@inlined
 def scan_block(
     table: Table,
     codes: Codes,
@@ -59,12 +69,7 @@ def scan_block(
     room: Int8,
     cold: bool,
 ) -> None:
-    """Estimate a block's rows, and offer the best. `cold` ones are not yet in the cache."""
-    rows, rounded, estimator = block.rows, rounded_query(room), saved_estimator(room)
-    for at in range(0, len(rows), LANES):
-        if cold:
-            prefetch_codes(codes, rows[at + AHEAD if at else 0 : at + AHEAD + LANES])
-        store(block.bounds, at, estimate(codes, rows, at, rounded, estimator))
+    estimate_block(codes, block.rows, block.bounds, room, cold)
     offer_best(table, job, query, base, block)
 
 

@@ -1,4 +1,4 @@
-"""From rows' rough bounds to their codes, with which a walk and a scan by signs both end."""
+"""From rows' rough bounds to their codes, with which walks and some scans end."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from vecsel.search.codes import Codes
 from vecsel.search.estimates import Int8, query_room
 from vecsel.search.exact import Bounded, Job, Table
 from vecsel.search.scan import scan_block
-from vecsel.search.signs import Probe, Signs, new_probe
 from vecsel.simd.lanes import LANES, load, lowest_bit, not_under
 
 
@@ -18,8 +17,7 @@ class Sieve(NamedTuple):
     """Working memory for one query, and for so many rows at a time."""
 
     room: Int8
-    probe: Probe
-    rough: Floats  # the most that each may score, by its signs
+    rough: Floats  # the most that each may score, by a coarser estimate
     passed: Bounded
 
 
@@ -28,9 +26,9 @@ def new_passed(rows: int) -> Bounded:
     return Bounded(np.empty(rows, np.int32), bounds, np.empty(rows, np.int64))
 
 
-def new_sieve(codes: Codes, signs: Signs, rows: int) -> Sieve:
+def new_sieve(codes: Codes, rows: int) -> Sieve:
     rough = np.empty(rows + LANES, np.float32)
-    return Sieve(query_room(codes, 1)[0], new_probe(signs), rough, new_passed(rows))
+    return Sieve(query_room(codes, 1)[0], rough, new_passed(rows))
 
 
 @inlined

@@ -9,7 +9,6 @@ from vecsel.jit import fixed_kernel, inlined, viewing
 from vecsel.records import Floats, Int, Integers, Mask
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import (
-    Estimator,
     Int8,
     error_allowance,
     query_for_codes,
@@ -67,9 +66,8 @@ def _fill(signs: Signs, stripes: _Stripes) -> None:
 
 
 @viewing
-def _sieve(work: _Work, place: Int) -> Sieve:
-    probe = Probe(work.probe.turned, work.probe.planes, work.tables[place])
-    return Sieve(work.rooms[place], probe, work.rough[place], work.passed)
+def _probe(work: _Work, place: Int) -> Probe:
+    return Probe(work.probe.turned, work.probe.planes, work.tables[place])
 
 
 @inlined
@@ -86,12 +84,13 @@ def _bound_stripes(
 
 
 @inlined
-def _bound_lines(signs: Signs, rows: Integers, sieve: Sieve, estimator: Estimator) -> None:
+def _bound_lines(signs: Signs, rows: Integers, place: Int, work: _Work) -> None:
+    probe, estimator = _probe(work, place), saved_estimator(work.estimators[place])
     ahead = rows[AHEAD:] if is_scattered(rows) else rows[:0]
     for at in range(0, len(rows), LANES):
         for row in ahead[at : at + LANES]:
             prefetch(signs.lines, row)
-        store(sieve.rough, at, estimate_roughly(signs, rows, at, sieve.probe, estimator)[1])
+        store(work.rough, (place, at), estimate_roughly(signs, rows, at, probe, estimator)[1])
 
 
 @inlined
@@ -105,7 +104,7 @@ def _bound(signs: Signs, stripes: _Stripes, start: Int, queries: Int, work: _Wor
         return
     rows = stripes.rows[start : start + len(work.passed.rows)]
     for place in range(queries):
-        _bound_lines(signs, rows, _sieve(work, place), saved_estimator(work.estimators[place]))
+        _bound_lines(signs, rows, place, work)
 
 
 @fixed_kernel
@@ -124,15 +123,15 @@ def _sift(
     for first in range(0, len(job.queries), TOGETHER):
         queries = min(TOGETHER, len(job.queries) - first)
         for place in range(queries):
-            sieve, query = _sieve(work, place), first + place
-            start_estimates(codes, job, query, errors[0], sieve.room)
-            estimator = start_signs(signs, query_for_codes(job, query), errors[1], sieve.probe)
+            probe, query = _probe(work, place), first + place
+            start_estimates(codes, job, query, errors[0], work.rooms[place])
+            estimator = start_signs(signs, query_for_codes(job, query), errors[1], probe)
             save_estimator(estimator, work.estimators[place])
         for start in range(0, len(stripes.rows), block):
             _bound(signs, stripes, start, queries, work)
             rows = stripes.rows[start : start + block]
             for place in range(queries):
-                sieve = _sieve(work, place)
+                sieve = Sieve(work.rooms[place], work.rough[place], work.passed)
                 guess = guess_kth(sieve.rough[: len(rows)], job.scores.shape[1])
                 pass_on(table, codes, job, first + place, base, rows, whole, guess, 0.0, sieve)
 

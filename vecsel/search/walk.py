@@ -16,7 +16,7 @@ from vecsel.search.codes import Codes
 from vecsel.search.estimates import Estimator, start_estimates
 from vecsel.search.exact import Job, Table, offer_row
 from vecsel.search.sieve import Sieve, new_sieve, pass_on
-from vecsel.search.signs import Signs, estimate_roughly, start_signs
+from vecsel.search.signs import Probe, Signs, estimate_roughly, new_probe, start_signs
 from vecsel.simd.lanes import LANES, lowest_bit, not_under, store
 from vecsel.simd.rows import prefetch, unmarked
 
@@ -46,6 +46,7 @@ class Scratch(NamedTuple):
     """One thread's working memory. A listed node has a place, in the order of their listing."""
 
     sieve: Sieve
+    probe: Probe
     marks: NDArray[np.uint32]  # a bit for each listed node
     places: Integers  # (3, room): each place's node, the next place of its level; the picked nodes
     scores: Floats  # the likely score of each place
@@ -56,7 +57,8 @@ def make_scratch(codes: Codes, graph: Graph, budget: int) -> Scratch:
     """Return working memory for walks of at most this budget."""
     room = budget + len(graph.entries) + graph.edges.shape[1] + LANES
     return Scratch(
-        new_sieve(codes, graph.signs, room),
+        new_sieve(codes, room),
+        new_probe(graph.signs),
         np.empty(len(graph.edges) // 32 + 1, np.uint32),
         np.empty((3, room), np.int32),
         np.empty(room, np.float32),
@@ -122,7 +124,7 @@ def _start(graph: Graph, scratch: Scratch, estimator: Estimator) -> tuple[Int, F
     listed, squares = _ZERO, 0.0
     for node in graph.entries:
         listed = _list(graph.signs, scratch, np.int64(node), listed)
-    nodes, probe = scratch.places[0, :listed], scratch.sieve.probe
+    nodes, probe = scratch.places[0, :listed], scratch.probe
     plain = Estimator(0.0, estimator.unit, estimator.shift, 0.0, estimator.deviation)
     for at in range(0, listed, LANES):
         store(scratch.scores, at, estimate_roughly(graph.signs, nodes, at, probe, plain)[0])
@@ -167,7 +169,7 @@ def _explore(
     scores.fill(-np.inf)
     rows.fill(-1)
     listed, spread = _start(graph, scratch, estimator)
-    signs, sieve = graph.signs, scratch.sieve
+    signs, probe = graph.signs, scratch.probe
     # The spread is wide for a query that follows the rows' main directions, as a passage does.
     margin = limits.margin * estimator.deviation / spread
     floor = np.float32(estimator.offset + spread)  # the better entries
@@ -189,9 +191,9 @@ def _explore(
         elif node < 0 and spent == listed:
             return spent if scores[-1] > -np.inf else -spent, floor
         while listed - spent > (_LISTED_AHEAD + LANES) * flowing:
-            likely, bounds = estimate_roughly(signs, nodes[:listed], spent, sieve.probe, estimator)
+            likely, bounds = estimate_roughly(signs, nodes[:listed], spent, probe, estimator)
             store(scratch.scores, spent, likely)
-            store(sieve.rough, spent, bounds)
+            store(scratch.sieve.rough, spent, bounds)
             count = min(listed - spent, LANES)
             bits = not_under(likely, floor) & ((1 << count) - 1)
             while bits:
@@ -226,10 +228,10 @@ def _walk(
     scratch: Scratch,
     spent: Integers,
 ) -> int:
-    gave_up, sieve = 0, scratch.sieve
+    gave_up, sieve, probe = 0, scratch.sieve, scratch.probe
     for query in range(len(job.queries)):
         start_estimates(codes, job, query, limits.errors, sieve.room)
-        estimator = start_signs(graph.signs, job.work[0], limits.errors + _MORE_ERRORS, sieve.probe)
+        estimator = start_signs(graph.signs, job.work[0], limits.errors + _MORE_ERRORS, probe)
         count, floor = _explore(table, graph, scope, limits, estimator, job, scores, rows, scratch)
         spent[query] = count if count > 0 else min(count, -1)
         if count <= 0:

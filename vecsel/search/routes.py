@@ -76,7 +76,8 @@ def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
 def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
     if recall == 1 and len(job.variance):  # local codes may be a bit stale
         return True
-    return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, 1), 4)
+    least = 0.25 if is_tiled(job) else 1  # tiles pay sooner
+    return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, least), 4)
 
 
 def _refines(job: Job, scope: Scope) -> bool:

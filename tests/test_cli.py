@@ -8,6 +8,7 @@ import pytest
 from conftest import HOTELS
 
 import vecsel
+from vecsel.cli.main import main
 
 
 def test_commands_from_parquet_to_hits_and_back(run):
@@ -57,13 +58,21 @@ def test_commands_ask_explain_and_evaluate(run, tmp_path):
     assert "weighting local" in run("explain", *question, "--plot", "why.png")
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     assert run("search", "h", "zebra", "--mode", "keyword") == "no passages found\n"
-    for command in ("search", "ask", "explain"):
-        assert "matches the filter" in run(command, "h", "pets", "--where", '{"town": "Rome"}')
-    elsewhere = "--where", '{"city": {"$ne": "Atlantis"}}'
-    assert run("search", "h", "zebra", "--mode", "keyword", *elsewhere) == "no passages found\n"
     labels = HOTELS.with_name("questions.parquet")
     assert run("eval", "h", labels, "--json")["methods"][-1]["top1"]["value"] >= 0.7
     assert "nDCG@10" in run("eval", "h", labels, "--no-ask")
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_filter_that_matches_nothing_is_named(run, capsys, options):
+    def errors(*arguments):
+        assert main([*arguments, *options]) == 0
+        return capsys.readouterr().err
+
+    run("ingest", "h", HOTELS, "--id", "id")
+    for command in ("search", "ask", "explain"):
+        assert "matches the filter" in errors(command, "h", "pets", "--where", '{"town": "Rome"}')
+    assert not errors("search", "h", "zebra", "--mode", "keyword", "--where", '{"city": "Rome"}')
 
 
 def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
@@ -99,8 +108,12 @@ def test_vectors_go_in_and_text_stays_text_on_a_terminal(run):
         (["search", "x", "dog", "--top", "3"], "--top 3; see vecsel search --help"),
         (["ingest", "x", HOTELS, "--text", "body"], r"name it with text= \(--text\)"),
         (["search", "x"], "QUERY"),
-        (["ingest", HOTELS, "x"], "is a file; name vecsel's folder first"),
-        (["train", HOTELS, "x"], "is a file; name vecsel's folder first"),
+        (["ingest", HOTELS, "x"], "index's folder comes first"),
+        (["search", "dog", HOTELS.parent], "index's folder comes first"),
+        (["delete", "a", HOTELS.parent], "index's folder comes first"),
+        (["train", HOTELS, "x"], "model's folder comes first"),
+        (["classify", "The tap drips.", HOTELS.parent], "model's folder comes first"),
+        (["search", "x", "my", "dog"], "in quotes"),
         (["classify", "x", "The tap drips."], "after --string"),
         (["frobnicate"], "invalid choice"),
     ],

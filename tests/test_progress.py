@@ -1,10 +1,12 @@
 """Long waits show progress on standard error. Each waits here until it has been shown."""
 
+import os
 import sys
 import threading
 
 import numba
 import pytest
+from conftest import run_python
 
 from vecsel import jit, progress
 
@@ -65,6 +67,26 @@ def test_a_log_gets_no_terminal_codes_from_one_wait_within_another(capfd, monkey
     log = capfd.readouterr().err
     assert "inner" in log
     assert "\x1b" not in log
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_a_terminal_that_gives_no_size_shows_progress():
+    script = """
+        import os
+        from vecsel import progress
+        screen, terminal = os.openpty()
+        os.dup2(terminal, 2)
+        progress._DELAY = 0.01
+        with progress.Progress("adding", 3, "rows") as bar:
+            bar.started -= 5
+            bar.update()
+        os.write(2, b"end")
+        shown = b""
+        while not shown.endswith(b"end"):
+            shown += os.read(screen, 1000)
+        print(shown.decode())
+        """
+    assert "1/3" in run_python(script)
 
 
 def test_a_quick_job_shows_nothing(capsys):

@@ -34,6 +34,9 @@ class Progress:
             _lock = threading.RLock()  # the default is a semaphore shared between processes
 
         style: Any = {"delay": _DELAY, "mininterval": 0.5, "miniters": 1, "smoothing": 0}
+        # In a terminal that gives no size, tqdm would show nothing.
+        columns = os.get_terminal_size(2).columns if os.isatty(2) else 0
+        style |= {"ncols": (columns or 80) - 1, "nrows": 24}
         # A second bar is put on its own line by codes that only a terminal understands.
         bar = Bar(**self._options | style, leave=False, position=None if os.isatty(2) else 0)
         bar.start_t = bar.last_print_t = self.started

@@ -1,6 +1,7 @@
 """The commands on an index. They mirror `Index` and hold no logic of their own."""
 
 import dataclasses
+import sys
 from argparse import Namespace
 
 import numpy as np
@@ -22,11 +23,10 @@ def _querying(arguments: Namespace) -> Index:
     return Index(arguments.index, model=arguments.model, device=arguments.device, readonly=True)
 
 
-def _print_if_unmatched(index: Index, arguments: Namespace) -> bool:
-    """For a result with no hits, say so if the filter is the cause. Return whether it was."""
-    if unmatched := bool(arguments.where and not index.ids(arguments.where)):
-        print("no passage matches the filter; check its field names and the types of its values")
-    return unmatched
+def _note_an_empty_filter(index: Index, arguments: Namespace) -> None:
+    if arguments.where and not index.ids(arguments.where):
+        advice = "check its field names, and the types and letter case of its values"
+        print(f"vecsel: no passage matches the filter; {advice}", file=sys.stderr)
 
 
 def ingest(arguments: Namespace) -> None:
@@ -59,10 +59,9 @@ def search(arguments: Namespace) -> None:
             distinct=arguments.distinct,
             recall=arguments.recall,
         )
-        if arguments.json:
-            print_json(hits)
-        elif hits or not _print_if_unmatched(index, arguments):
-            print_hits(hits)
+        if not hits:
+            _note_an_empty_filter(index, arguments)
+    (print_json if arguments.json else print_hits)(hits)
 
 
 def ask(arguments: Namespace) -> None:
@@ -73,10 +72,9 @@ def ask(arguments: Namespace) -> None:
             where=arguments.where,
             reranker=arguments.reranker,
         )
-        if arguments.json:
-            print_json(answer)
-        elif answer or not _print_if_unmatched(index, arguments):
-            print_answer(answer)
+        if answer is None:
+            _note_an_empty_filter(index, arguments)
+    (print_json if arguments.json else print_answer)(answer)
 
 
 def explain(arguments: Namespace) -> None:
@@ -84,12 +82,14 @@ def explain(arguments: Namespace) -> None:
         explanation = index.explain(
             arguments.query, arguments.k, document=arguments.document, where=arguments.where
         )
-        if arguments.plot is not None:
-            explanation.plot(arguments.plot)
-        if arguments.json:
-            print_json({name: getattr(explanation, name) for name in ("query", "agree", "views")})
-        elif explanation.views["none"].hits or not _print_if_unmatched(index, arguments):
-            print_explanation(explanation)
+        if not explanation.views["none"].hits:
+            _note_an_empty_filter(index, arguments)
+    if arguments.plot is not None:
+        explanation.plot(arguments.plot)
+    if arguments.json:
+        print_json({name: getattr(explanation, name) for name in ("query", "agree", "views")})
+    else:
+        print_explanation(explanation)
 
 
 def eval_(arguments: Namespace) -> None:

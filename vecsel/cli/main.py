@@ -181,13 +181,27 @@ def _parser() -> _Parser:
     return parser
 
 
-def _misuse(arguments: argparse.Namespace) -> str | None:
-    """Name what is wrong with the options taken together."""
+def _swapped(arguments: argparse.Namespace) -> str | None:
+    given = vars(arguments)
+    name, first = ("index", given["index"]) if "index" in given else ("model", given["folder"])
+    if arguments.run in (commands.ingest, classes.train):  # which make a folder, and may read one
+        swapped = os.path.isfile(first)
+    else:
+        later = [given.get(key) or "" for key in ("query", "question", "id", "path")]
+        later += given.get("ids", []) + given.get("sources", [])
+        swapped = not os.path.isdir(first) and any(map(os.path.isdir, later))
+    return f"the {name}'s folder comes first, and {first!r} is no folder" if swapped else None
+
+
+def _misuse(arguments: argparse.Namespace, unknown: list[str]) -> str | None:
+    """Name what is wrong with the arguments taken together."""
+    if unknown:
+        advice = "" if unknown[0].startswith("-") else "; put a text of several words in quotes"
+        return f"unrecognized arguments: {' '.join(unknown)}{advice}"
+    if swapped := _swapped(arguments):
+        return swapped
     if arguments.run is commands.search and (arguments.query is None) == (arguments.vector is None):
         return "give either a QUERY or --vector"
-    first = getattr(arguments, "index", None) or getattr(arguments, "folder", "")
-    if "sources" in arguments and os.path.isfile(first):
-        return f"{first} is a file; name vecsel's folder first, and then what to read"
     if arguments.run is not classes.classify:
         return None
     if (arguments.string is None) != bool(arguments.sources):
@@ -208,7 +222,7 @@ def _misuse(arguments: argparse.Namespace) -> str | None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = _parser().parse_known_args(argv)
-    if misuse := f"unrecognized arguments: {' '.join(unknown)}" if unknown else _misuse(arguments):
+    if misuse := _misuse(arguments, unknown):
         arguments.parser.error(misuse)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the text's letters
         sys.stdout.reconfigure(errors="backslashreplace")

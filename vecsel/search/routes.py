@@ -245,12 +245,12 @@ class Router:
             search_exactly(self.table, job, base, scope.rows)
             return
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
-        if recall == 1 and _refines(job, scope):
-            coarse = self._codes_for(job, self.graph())
-            refine(self.table, coarse, self._fine_codes, job, base, scope.rows)
-            return
         if recall == 1:
-            scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)
+            if _refines(job, scope):
+                coarse = self._codes_for(job, self.graph())
+                refine(self.table, coarse, self._fine_codes, job, base, scope.rows)
+            else:
+                scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)
             return
         graph, (job, codes) = self.graph(), self.coded(job)
         margin, cost = self._margin(graph, job, recall) if graph else (0.0, math.inf)

@@ -43,7 +43,7 @@ class _QuickCache(FunctionCache):
 class _Part(JITCodeLibrary):
     """Code that is only pasted into kernels, and is optimised and assembled there.
 
-    Numba would also do both for each part by itself, which takes almost as long again.
+    Numba would also do both for each part by itself, which takes a third longer in all.
     """
 
     def _optimize_final_module(self) -> None:

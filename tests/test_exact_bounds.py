@@ -1,5 +1,8 @@
 """`recall=1.0` on vectors that are made to break the bounds of its codes."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from conftest import Route
@@ -60,6 +63,24 @@ def test_four_bits_first_change_no_result(monkeypatch, path, name):
     assert not route.calls
     Route("exact", monkeypatch)
     assert found == results()
+
+
+def test_threads_of_one_query_each_make_the_codes_once(monkeypatch):
+    index, made = vecsel.Index(), []
+    index.add(embeddings(1000, 100))
+
+    def slowly(*arguments, fine):
+        made.append(fine)
+        time.sleep(0.1)  # so that the other threads come meanwhile
+        return make_codes(*arguments, fine=fine)
+
+    monkeypatch.setattr(routes, "make_codes", slowly)
+    monkeypatch.setattr(routes, "REFINED_ROWS", 0)
+    monkeypatch.setattr(
+        "vecsel.threads.numba", SimpleNamespace(config=SimpleNamespace(NUMBA_NUM_THREADS=4))
+    )
+    index.search_many(embeddings(4, 100, seed=1), recall=1.0)
+    assert sorted(made) == [False, True]
 
 
 @pytest.mark.parametrize("fine", [False, True])

@@ -199,13 +199,15 @@ class Router:
         self._codes = codes
         return codes
 
+    def _turn(self) -> threading.RLock:
+        """For what a batch's threads may all want at once. A forked child gets its own lock."""
+        return self._turns.setdefault(os.getpid(), threading.RLock())
+
     def _sifter(self, job: Job, codes: Codes) -> Sifter:
         local = len(job.variance) > 0
         if (known := self._sifters.get(local)) is not None and known.codes is codes:
             return known
-        # A batch's threads may all come here at once. A lock held at a fork is not the child's.
-        turn = self._turns.setdefault(os.getpid(), threading.RLock())
-        with letting_go(turn), turn:
+        with letting_go(turn := self._turn()), turn:
             if (known := self._sifters.get(local)) is None or known.codes is not codes:
                 known = self._sifters[local] = Sifter(self.table, codes, self._signs(job, codes))
             return known
@@ -247,7 +249,8 @@ class Router:
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
         if recall == 1:
             if _refines(job, scope):
-                coarse = self._codes_for(job, self.graph())
+                with letting_go(turn := self._turn()), turn:
+                    coarse = self._codes_for(job, self.graph())
                 refine(self.table, coarse, self._fine_codes, job, base, scope.rows)
             else:
                 scan_batch(self.table, self._fine_codes, job, base, scope.rows, errors)

@@ -34,6 +34,7 @@ class _Work(NamedTuple):
     tile: Floats  # (3, 8, lanes)
     bounds: Floats  # (queries, a block's rows + lanes)
     heap: Integers
+    coded: Integers  # where each row has its codes
 
 
 @inlined
@@ -62,9 +63,9 @@ def _scan_tiles(
         for place, word in enumerate(rounded_query(work.room[query]).view(np.int32)):
             work.queries[query // TILE_ROWS, place, query % TILE_ROWS] = word
     for start in range(0, len(rows), SCAN_BLOCK):
-        block = rows[start : start + SCAN_BLOCK]
+        block, coded = rows[start : start + SCAN_BLOCK], work.coded[start : start + SCAN_BLOCK]
         for at in range(0, len(block), _SPAN):
-            _estimate_span(codes, block, at, work)
+            _estimate_span(codes, coded, at, work)
         for query in range(len(job.queries)):
             offer_best(table, job, query, base, Bounded(block, work.bounds[query], work.heap))
 
@@ -79,7 +80,10 @@ def is_tiled(job: Job) -> bool:
 def scan_batch(
     table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float
 ) -> None:
-    """Do as `scan`, with the same results, in whichever way is quicker for so many queries."""
+    """Do as `scan`, with the same results, in whichever way is quicker for so many queries.
+
+    For a job that `is_tiled`, the codes may be those of these rows alone.
+    """
     if not is_tiled(job):
         scan(table, codes, job, base, rows, errors)
         return
@@ -92,5 +96,6 @@ def scan_batch(
         aligned_floats(TILE_GROUPS, TILE_ROWS, LANES),
         aligned_floats(count, groups * LANES),
         np.empty(SCAN_BLOCK, np.int64),
+        rows if len(codes.scales) == len(table.vectors) else np.arange(len(rows), dtype=np.int32),
     )
     _SCANS[codes.fine](table, codes, job, base, rows, errors, work)

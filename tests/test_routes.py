@@ -9,7 +9,9 @@ from llvmlite.binding import get_host_cpu_features
 from oracle import Oracle, as_documents, embeddings
 
 import vecsel
-from vecsel.search import routes, sift, tiled
+from vecsel.search import calibration, routes, sift, tiled
+from vecsel.search.codes import make_codes
+from vecsel.search.exact import NOT_LOCAL
 
 ROWS = 6000
 
@@ -184,6 +186,24 @@ def test_tiles_give_what_the_plain_scan_gives(monkeypatch, dimension):
             ]
         )
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("least", [1, 10**9])
+def test_calibration_knows_the_true_tenth_score_of_each_probe(monkeypatch, least):
+    """With tiles, the bounds of a blend are made from those of its two rows."""
+    monkeypatch.setattr(tiled, "TILED_QUERIES", least)
+    vectors = embeddings(ROWS, 100).astype(np.float32)
+    table = filled(vectors)[0]._current().routers[0].table
+    weights = np.random.default_rng(0).uniform(0.5, 1, 100).astype(np.float32)
+    codes = make_codes(table, np.ones_like(weights), NOT_LOCAL)
+    probes, blends = calibration._make_probes(vectors[:200], vectors.mean(axis=0))
+    weighing, rows = (
+        calibration.Weighing(codes, weights, NOT_LOCAL),
+        np.arange(200, ROWS, dtype="i4"),
+    )
+    found = calibration._kth_scores(table, rows, weighing, probes, blends)
+    expected = np.sort((probes * weights) @ vectors[200:].T)[..., -10]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("dimension", [100, 600])

@@ -9,8 +9,8 @@ import numpy as np
 from vecsel.records import Doubles, Floats, Integers, Mask
 from vecsel.search.codes import Codes
 from vecsel.search.estimates import error_allowance
-from vecsel.search.exact import WHOLE, Table, new_job
-from vecsel.search.tiled import scan_batch
+from vecsel.search.exact import WHOLE, Job, Table, new_job
+from vecsel.search.tiled import Blends, scan_batch
 from vecsel.search.walk import WALK_K, Graph, Limits, make_scratch, walk
 from vecsel.threads import in_chunks
 
@@ -18,6 +18,7 @@ ROWS_PER_ESTIMATE = 5  # rows that a scan covers in the time that a walk takes f
 MARGINS = 0.002 * 1.25 ** np.arange(44)
 _PROBES = 512
 _FEWEST_PROBES = 100
+_FAMILIES = 8  # of probes; a blend is made within one, which is scanned for at once
 _SECOND_SHARE = 0.6  # of a blend's second row; at 1, blends outgrow real questions in difficulty
 _LEAST_MISSES = 0.003  # a lower share cannot be told from luck with so few probes
 
@@ -28,6 +29,9 @@ class Weighing(NamedTuple):
     codes: Codes
     weights: Floats
     variance: Doubles
+
+    def job(self, probes: Floats) -> Job:
+        return new_job(probes, self.weights, self.variance, WALK_K, distinct=False)
 
 
 def likeness(weights: Floats, other: Floats, steps: Floats) -> float:
@@ -40,17 +44,13 @@ class _Trial:
     """Walks with one set of probes, against what a scan finds for them."""
 
     def __init__(
-        self, table: Table, graph: Graph, rows: Integers, weighing: Weighing, probes: Floats
+        self, table: Table, graph: Graph, weighing: Weighing, probes: Floats, kth: Floats
     ) -> None:
+        """The probes and their k-th scores come in families, which take turns from here on."""
         self._table, self._graph, self._codes = table, graph, weighing.codes
-        self._new_job = functools.partial(
-            new_job, probes, weighing.weights, weighing.variance, WALK_K, distinct=False
-        )
-        truth = self._new_job()
-        in_chunks(
-            len(probes), lambda part: scan_batch(table, self._codes, truth.pick(part), 0, rows, 4.0)
-        )
-        self._kth = truth.scores[:, -1:]
+        probes = probes.swapaxes(0, 1).reshape(kth.size, -1)
+        self._new_job = functools.partial(weighing.job, probes)
+        self._kth = kth.T.reshape(-1, 1)
         self._unsettled = np.arange(len(probes))
 
     def run(self, margin: float, budget: int, *, rough: bool) -> tuple[float, float]:
@@ -95,6 +95,30 @@ def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
     return graph._replace(edges=edges), picks, hidden
 
 
+def _make_probes(rows: Floats, center: Floats) -> tuple[Floats, Blends]:
+    """Return families of n rows, n / 2 directions, n / 2 centred rows and 4n blends."""
+    size = len(rows) // (2 * _FAMILIES) * 2
+    rows = rows[: _FAMILIES * size].reshape(_FAMILIES, size, -1)
+    centred = rows[:, : size // 2] - center
+    directions = np.random.default_rng(0).standard_normal(centred.shape, np.float32)
+    # Misses come from a few unlucky queries, so the hard kind needs many probes.
+    pairs = np.array([(n, (n + size // part) % size) for part in (3, 4, 5, 7) for n in range(size)])
+    blends = rows[:, pairs[:, 0]] + _SECOND_SHARE * rows[:, pairs[:, 1]]
+    return np.hstack([rows, directions, centred, blends]), Blends(pairs, _SECOND_SHARE)
+
+
+def _kth_scores(
+    table: Table, rows: Integers, weighing: Weighing, probes: Floats, blends: Blends
+) -> Floats:
+    jobs = list(map(weighing.job, probes))
+    in_chunks(
+        len(jobs),
+        lambda part: scan_batch(table, weighing.codes, jobs[part][0], 0, rows, 4.0, blends),
+        most=1,
+    )
+    return np.array([job.scores[:, -1] for job in jobs])
+
+
 def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
     """Each trial comes with how many times its misses count."""
     curve, results = np.empty((2, len(MARGINS))), np.ones((len(trials), 2))
@@ -122,22 +146,17 @@ def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weig
     rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
     if len(rows) < _FEWEST_PROBES:
         return np.tile([[1.0], [math.inf]], (len(weighings), 1, len(MARGINS)))
-    # Misses come from a few unlucky queries, so the hard kind needs many probes.
-    seconds = (np.roll(rows, len(rows) // part, axis=0) for part in (3, 4, 5, 7))
-    blends = np.concatenate([rows + _SECOND_SHARE * second for second in seconds])
-    directions = np.random.default_rng(0).standard_normal(
-        (len(rows) // 2, rows.shape[1]), np.float32
-    )
-    # Misses count several times, as room for harder queries and for luck.
-    centred = rows[: len(directions)] - graph.signs.center
-    kinds = [(rows, 3.0), (blends, 2.5), (directions, 2.0), (centred, 2.0)]
-    budget = len(others) // ROWS_PER_ESTIMATE
-    return np.array(
-        [
-            _curve([(_Trial(table, graph, others, way, probes), n) for probes, n in kinds], budget)
-            for way in weighings
-        ]
-    )
+    probes, blends = _make_probes(rows, graph.signs.center)
+    half, curves = probes.shape[1] // 12, []
+    # Rows, blends, directions and centred rows. Their misses count several times, as room for
+    # harder queries and for luck.
+    spans = [(0, 2, 3.0), (4, 12, 2.5), (2, 3, 2.0), (3, 4, 2.0)]
+    kinds = [(np.s_[:, start * half : stop * half], count) for start, stop, count in spans]
+    for way in weighings:
+        kth = _kth_scores(table, others, way, probes, blends)
+        trials = [(_Trial(table, graph, way, probes[kind], kth[kind]), n) for kind, n in kinds]
+        curves.append(_curve(trials, len(others) // ROWS_PER_ESTIMATE))
+    return np.array(curves)
 
 
 def choose_margin(curve: Doubles, recall: float) -> tuple[float, float]:

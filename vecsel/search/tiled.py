@@ -27,14 +27,25 @@ TILED_QUERIES = 6 if tiles_are_fast() else 1 << 62  # from here, tiles save more
 _SPAN = TILE_GROUPS * LANES
 
 
+class Blends(NamedTuple):
+    """A job's last queries, each one earlier query plus a share of another, as its bounds are."""
+
+    pairs: Integers  # (n, 2), int64
+    share: float
+
+
+_NO_BLENDS = Blends(np.empty((0, 2), np.int64), 0.0)
+
+
 class _Work(NamedTuple):
     room: Int8
     queries: Integers  # (queries / 8, words, 8)
     rows: Floats  # (3, words + 1, lanes): their codes, and then their scales
     tile: Floats  # (3, 8, lanes)
-    bounds: Floats  # (queries, a block's rows + lanes)
+    bounds: Floats  # (queries + 1, a block's rows + lanes)
     heap: Integers
     coded: Integers  # where each row has its codes
+    blends: Blends
 
 
 @inlined
@@ -55,10 +66,20 @@ def _estimate_span(codes: Codes, rows: Integers, at: Int, work: _Work) -> None:
                 store(work.bounds, (query, at + group * LANES), bounds)
 
 
+@inlined
+def _blend_bounds(work: _Work, blend: Int, count: Int) -> None:
+    first, second = work.blends.pairs[blend]
+    for at in range(0, count, LANES):
+        blended = (
+            load(work.bounds, (first, at)) + load(work.bounds, (second, at)) * work.blends.share
+        )
+        store(work.bounds, (len(work.room), at), blended)
+
+
 def _scan_tiles(
     table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float, work: _Work
 ) -> None:
-    for query in range(len(job.queries)):
+    for query in range(len(work.room)):
         start_estimates(codes, job, query, errors, work.room[query])
         for place, word in enumerate(rounded_query(work.room[query]).view(np.int32)):
             work.queries[query // TILE_ROWS, place, query % TILE_ROWS] = word
@@ -67,7 +88,10 @@ def _scan_tiles(
         for at in range(0, len(block), _SPAN):
             _estimate_span(codes, coded, at, work)
         for query in range(len(job.queries)):
-            offer_best(table, job, query, base, Bounded(block, work.bounds[query], work.heap))
+            if query >= len(work.room):
+                _blend_bounds(work, query - len(work.room), len(block))
+            bounds = work.bounds[min(query, len(work.room))]
+            offer_best(table, job, query, base, Bounded(block, bounds, work.heap))
 
 
 _SCANS = fixed_kernels(_scan_tiles)  # by whether the codes are fine
@@ -78,7 +102,13 @@ def is_tiled(job: Job) -> bool:
 
 
 def scan_batch(
-    table: Table, codes: Codes, job: Job, base: int, rows: Integers, errors: float
+    table: Table,
+    codes: Codes,
+    job: Job,
+    base: int,
+    rows: Integers,
+    errors: float,
+    blends: Blends = _NO_BLENDS,
 ) -> None:
     """Do as `scan`, with the same results, in whichever way is quicker for so many queries.
 
@@ -87,15 +117,16 @@ def scan_batch(
     if not is_tiled(job):
         scan(table, codes, job, base, rows, errors)
         return
-    count = len(job.queries)
+    count = len(job.queries) - len(blends.pairs)
     words, groups = code_width(len(codes.steps)) // 2, min(len(rows), SCAN_BLOCK) // LANES + 1
     work = _Work(
         query_room(codes, count),
         np.empty((-(-count // TILE_ROWS), words, TILE_ROWS), np.int32),
         aligned_floats(TILE_GROUPS, words + 1, LANES),
         aligned_floats(TILE_GROUPS, TILE_ROWS, LANES),
-        aligned_floats(count, groups * LANES),
+        aligned_floats(count + 1, groups * LANES),
         np.empty(SCAN_BLOCK, np.int64),
         rows if len(codes.scales) == len(table.vectors) else np.arange(len(rows), dtype=np.int32),
+        blends,
     )
     _SCANS[codes.fine](table, codes, job, base, rows, errors, work)

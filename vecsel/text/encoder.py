@@ -1,5 +1,6 @@
 """Text to vectors, with the model's prompts and similarity, and with nothing cut off."""
 
+import functools
 import os
 from typing import Any
 
@@ -9,7 +10,7 @@ from vecsel.errors import ModelError
 from vecsel.records import Floats, Span
 from vecsel.store.snapshot import ModelRecord
 from vecsel.text.reference import Task
-from vecsel.text.split import fit_spans
+from vecsel.text.split import fit_spans, pieces_needed
 
 _loaded_in: set[int] = set()  # the processes, this one or its parents, that have run a model
 
@@ -39,18 +40,24 @@ class Encoder:
         self.dimension = len(profile.fingerprint)
         self.record = ModelRecord(profile.query_prompt, profile.passage_prompt, profile.fingerprint)
 
-    def fit(self, text: str, spans: list[Span], prompt: str | None = None) -> list[Span]:
-        """Return the spans, with each that is too long for the model cut into pieces that fit."""
+    def _needed(self, prompt: str, texts: list[str]) -> list[int]:
         refuse_after_fork()
-        lead = self.record.passage_prompt if prompt is None else prompt
         if (limit := self._model.profile.limit) is None:
-            return spans
-        return fit_spans(
-            text, spans, lead, limit, lambda piece: self._model.count([lead + piece])[0]
+            return [1] * len(texts)
+        return pieces_needed(
+            texts, prompt, limit, lambda some: self._model.count([prompt + text for text in some])
         )
 
+    def fit(self, text: str, spans: list[Span], prompt: str | None = None) -> list[Span]:
+        """Return the spans, with each that is too long for the model cut into pieces that fit."""
+        lead = self.record.passage_prompt if prompt is None else prompt
+        return fit_spans(text, spans, functools.partial(self._needed, lead))
+
     def _encode(self, texts: list[str], prompt: str, task: Task) -> Floats:
-        windows = [self.fit(text, [(0, len(text))], prompt) for text in texts]
+        windows = [
+            [(0, len(text))] if needed == 1 else self.fit(text, [(0, len(text))], prompt)
+            for text, needed in zip(texts, self._needed(prompt, texts), strict=True)
+        ]
         pieces = [
             text[start:end]
             for text, spans in zip(texts, windows, strict=True)

@@ -8,7 +8,7 @@ from vecsel.errors import ModelError
 from vecsel.records import Floats
 from vecsel.store.lock import letting_go
 from vecsel.text.encoder import claim_process, refuse_after_fork
-from vecsel.text.split import CHARACTERS_A_TOKEN, fit_spans
+from vecsel.text.split import CHARACTERS_A_TOKEN, fit_spans, pieces_needed
 from vecsel.text.terms import Analyzer
 
 # A quick cross-encoder, and a slow one for the calls that it leaves open.
@@ -35,12 +35,12 @@ class Reranker:
         )
 
     def _windows(self, question: str, passage: str, analyzer: Analyzer) -> list[str]:
+        def count(pieces: list[str]) -> list[int]:
+            return self._model.count([(question, piece) for piece in pieces])
+
+        limit = self._model.profile.limit
         spans = fit_spans(
-            passage,
-            [(0, len(passage))],
-            question,
-            self._model.profile.limit,
-            lambda piece: self._model.count([(question, piece)])[0],
+            passage, [(0, len(passage))], lambda some: pieces_needed(some, question, limit, count)
         )
         windows = [passage[start:end] for start, end in spans]
         if len(windows) > _WINDOWS:

@@ -138,23 +138,35 @@ def cut_evenly(text: str, span: Span, pieces: int) -> list[Span]:
     return [(low, high) for low, high in trimmed if low < high]
 
 
-def fit_spans(
-    text: str, spans: list[Span], lead: str, limit: int, count: Callable[[str], int]
-) -> list[Span]:
-    """Cut spans until each has at most `limit` tokens. `count` includes those of `lead`."""
-    fitted = []
-    for start, end in spans:
-        piece, pieces = text[start:end], 1
-        if len(piece) > CHARACTERS_A_TOKEN * limit:
-            pieces = len(piece) // (CHARACTERS_A_TOKEN * limit // 2)
-        elif not (piece.isascii() and lead.isascii() and len(lead) + len(piece) + 8 <= limit):
-            tokens = count(piece)
-            pieces = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1
+def pieces_needed(
+    texts: list[str], lead: str, limit: int, count: Callable[[list[str]], list[int]]
+) -> list[int]:
+    """Return about how many pieces of `limit` tokens each text makes, and 1 only if it fits.
+
+    `count` includes the tokens of `lead`. It gets the texts at once, so that all cores tokenize.
+    """
+    pieces, doubtful = [1] * len(texts), []
+    for place, text in enumerate(texts):
+        if len(text) > CHARACTERS_A_TOKEN * limit:
+            pieces[place] = len(text) // (CHARACTERS_A_TOKEN * limit // 2)
+        elif not (text.isascii() and lead.isascii() and len(lead) + len(text) + 8 <= limit):
+            doubtful.append(place)
+    counts = count([texts[place] for place in doubtful]) if doubtful else []
+    for place, tokens in zip(doubtful, counts, strict=True):
+        pieces[place] = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1
+    return pieces
+
+
+def fit_spans(text: str, spans: list[Span], needed: Callable[[list[str]], list[int]]) -> list[Span]:
+    """Cut spans until each makes one piece. `needed` is `pieces_needed` for some model."""
+    fitted, counts = [], needed([text[start:end] for start, end in spans])
+    for (start, end), pieces in zip(spans, counts, strict=True):
         if pieces == 1 or end - start <= 1:
             fitted.append((start, end))
         else:
-            cut = cut_evenly(text, (start, end), min(pieces, end - start))
-            fitted += fit_spans(text, cut, lead, limit, count)
+            fitted += fit_spans(
+                text, cut_evenly(text, (start, end), min(pieces, end - start)), needed
+            )
     return fitted
 
 

@@ -11,6 +11,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
+import vecsel
 from vecsel.text import export
 from vecsel.text.compiled import CompiledModel
 from vecsel.text.quantized import QuantizedModel, fastest_bits
@@ -139,6 +140,13 @@ def test_another_build_is_left_to_openvino(small_model, change):
     ours, texts = export.load_model(folder, "cpu"), phrases(10, 30)
     assert isinstance(ours, CompiledModel)
     assert_close(ours.embed(texts, "", "passage"), model.encode(texts))
+
+
+@pytest.mark.skipif(not fastest_bits(), reason="this processor runs it on OpenVINO")
+def test_a_text_over_the_limit_changes_no_other_vector():
+    index, texts = vecsel.Index(), phrases(8, 30)
+    together = index.encode(["The pool is open. " * 100, *texts])[1:]
+    np.testing.assert_array_equal(together, index.encode(texts))
 
 
 @pytest.mark.skipif(not fastest_bits(), reason="this processor runs it on OpenVINO")

@@ -73,9 +73,9 @@ class Encoder:
             )
             means = np.add.reduceat(sizes * vectors, firsts)
             # Averaging shortens a vector, which would count against long texts in a dot product.
-            vectors = (unit_rows(means) * lengths / np.add.reduceat(sizes, firsts)).astype(
-                np.float32
-            )
+            means = unit_rows(means) * lengths / np.add.reduceat(sizes, firsts)
+            whole = np.array([[len(spans) == 1] for spans in windows])  # as in any other batch
+            vectors = np.where(whole, vectors[firsts], means)
         if not np.isfinite(vectors).all():
             raise ModelError(
                 f"the model {self.name!r} gave NaN or infinite values; use another model"

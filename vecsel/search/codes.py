@@ -94,22 +94,11 @@ def weighted_rows(table: Table, weights: Floats, variance: Doubles, rows: Intege
     return values
 
 
-def make_codes(
-    table: Table,
-    weights: Floats,
-    variance: Doubles,
-    rows: Integers | None = None,
-    *,
-    fine: bool = False,
-) -> Codes:
-    """Quantize a segment's vectors times `weights` or, given a variance, times local weights.
-
-    Given `rows`, only those get codes, in that order.
-    """
-    rows = np.arange(len(table.vectors)) if rows is None else rows
-    count, dimension = len(rows), len(weights)
+def make_codes(table: Table, weights: Floats, variance: Doubles, *, fine: bool = False) -> Codes:
+    """Quantize a segment's vectors times `weights` or, given a variance, times local weights."""
+    count, dimension = table.vectors.shape
     weighed = functools.partial(weighted_rows, table, weights, variance)
-    sample = Moments.of(weighed(rows[:: -(-count // _SAMPLE)].copy()))
+    sample = Moments.of(weighed(np.arange(0, count, -(-count // _SAMPLE))))
     steps = np.array(np.sqrt(sample.variance), np.float32)
     steps = steps.clip(min=max(1e-3 * float(steps.max()), 1e-18))
     kind, size, middle = (np.int8, 2, 63) if fine else (np.uint8, 1, 7)
@@ -120,7 +109,7 @@ def make_codes(
         packed, np.empty(count, np.float32), center, steps, zeros, np.zeros(2, np.float32)
     )
     for start in range(0, count, 256):
-        _quantize(weighed(rows[start : start + 256]), codes, start)
+        _quantize(weighed(np.arange(start, min(start + 256, count))), codes, start)
     for array in codes:
         array.flags.writeable = False  # as when read from a file, so one compilation serves both
     return codes

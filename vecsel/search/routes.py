@@ -14,7 +14,7 @@ from vecsel.progress import run_with_clock
 from vecsel.records import Doubles, Floats, Integers
 from vecsel.search.calibration import ROWS_PER_ESTIMATE, choose_margin, likeness
 from vecsel.search.codes import Codes, make_codes
-from vecsel.search.estimates import CERTAIN, error_allowance
+from vecsel.search.estimates import error_allowance
 from vecsel.search.exact import NOT_LOCAL, Job, Table, search_exactly, search_lists
 from vecsel.search.graph import CalibratedGraph, build_graph, parse_graph, write_graph
 from vecsel.search.postings import Lexicon
@@ -42,7 +42,6 @@ REFINED_ROWS = 10_000  # from here fine codes outgrow the cache, and four bits s
 GRAPH_ROWS = 30_000  # from here, a segment gets a graph
 GPU_ROWS = 30_000  # from here, a segment is searched on a GPU if there is one
 CHECKED_BYTES = 1 << 27  # up to here, reading a whole segment adds little to a first search
-_CODED_QUERIES = 32  # from here, it pays to make codes for a few rows
 _MOST_NARROWING = 2.5  # of the margin, as measured for k = 100
 _TILE_GAIN = 1.5  # how much quicker a scan is for a batch
 _FAMILIAR = 0.95  # least cosine between a search's weights and those a graph was calibrated with
@@ -74,14 +73,10 @@ def _still_fit(codes: Codes, old: Doubles, new: Doubles) -> bool:
     return bool(local_drift(old, new) * length <= 0.02 * steps.mean())
 
 
-def _is_few(job: Job, scope: Scope, least: float = 1) -> bool:
-    return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, least), 4)
-
-
 def _needs_no_codes(job: Job, scope: Scope, recall: float) -> bool:
-    if len(job.variance):  # local codes may be a bit stale, so they give no exact result
-        return recall == 1 or _is_few(job, scope)
-    return _is_few(job, scope, 0.25 if len(job.queries) >= _CODED_QUERIES and is_tiled(job) else 1)
+    if recall == 1 and len(job.variance):  # local codes may be a bit stale
+        return True
+    return scope.count <= EXACT_ROWS * min(max(job.scores.shape[1] / 80, 1), 4)
 
 
 def _refines(job: Job, scope: Scope) -> bool:
@@ -105,7 +100,6 @@ class Router:
         self._graph: CalibratedGraph | None = None
         self._damaged_graph: tuple[int, int] | None = None
         self._codes: Codes | None = None
-        self._few: tuple[Scope, Codes] | None = None
         self._local: tuple[Doubles, Doubles, Codes] | None = None  # made under, last fit, codes
         self._sifters: dict[bool, Sifter] = {}  # by whether the weights are local
         self._plan: tuple[Floats, bool, float, tuple[float, float]] | None = None
@@ -184,16 +178,6 @@ class Router:
         """For exact results: the worst rounding of four bits would rule out too few rows."""
         return self._make_codes(np.ones_like(self.table.vectors[0]), NOT_LOCAL, fine=True)
 
-    def _few_codes(self, scope: Scope) -> Codes:
-        """Fine codes for a few rows, which spare a batch those of the whole segment."""
-        if (known := self._few) is None or known[0] is not scope:
-            ones = np.ones_like(self.table.vectors[0])
-            known = self._few = (
-                scope,
-                make_codes(self.table, ones, NOT_LOCAL, scope.rows, fine=True),
-            )
-        return known[1]
-
     def _codes_for(self, job: Job, graph: CalibratedGraph | None) -> Codes:
         if len(job.variance):
             local = self._local
@@ -242,7 +226,7 @@ class Router:
 
     def prepare(self, job: Job, scope: Scope, recall: float) -> None:
         """Load what `search` will need, before several threads each do so."""
-        if _is_few(job, scope) or _needs_no_codes(job, scope, recall):
+        if _needs_no_codes(job, scope, recall):
             return
         if recall == 1:
             _ = self._fine_codes
@@ -260,9 +244,6 @@ class Router:
         """Offer the job this segment's best rows in scope. `base` numbers its first row."""
         if _needs_no_codes(job, scope, recall):
             search_exactly(self.table, job, base, scope.rows)
-            return
-        if _is_few(job, scope):
-            scan_batch(self.table, self._few_codes(scope), job, base, scope.rows, CERTAIN)
             return
         errors, budget = error_allowance(recall), scope.count // ROWS_PER_ESTIMATE
         if recall == 1:

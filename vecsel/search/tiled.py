@@ -44,7 +44,6 @@ class _Work(NamedTuple):
     tile: Floats  # (3, 8, lanes)
     bounds: Floats  # (queries + 1, a block's rows + lanes)
     heap: Integers
-    coded: Integers  # where each row has its codes
     blends: Blends
 
 
@@ -84,9 +83,9 @@ def _scan_tiles(
         for place, word in enumerate(rounded_query(work.room[query]).view(np.int32)):
             work.queries[query // TILE_ROWS, place, query % TILE_ROWS] = word
     for start in range(0, len(rows), SCAN_BLOCK):
-        block, coded = rows[start : start + SCAN_BLOCK], work.coded[start : start + SCAN_BLOCK]
+        block = rows[start : start + SCAN_BLOCK]
         for at in range(0, len(block), _SPAN):
-            _estimate_span(codes, coded, at, work)
+            _estimate_span(codes, block, at, work)
         for query in range(len(job.queries)):
             if query >= len(work.room):
                 _blend_bounds(work, query - len(work.room), len(block))
@@ -110,10 +109,7 @@ def scan_batch(
     errors: float,
     blends: Blends = _NO_BLENDS,
 ) -> None:
-    """Do as `scan`, with the same results, in whichever way is quicker for so many queries.
-
-    For a job that `is_tiled`, the codes may be those of these rows alone.
-    """
+    """Do as `scan`, with the same results, in whichever way is quicker for so many queries."""
     if not is_tiled(job):
         scan(table, codes, job, base, rows, errors)
         return
@@ -126,7 +122,6 @@ def scan_batch(
         aligned_floats(TILE_GROUPS, TILE_ROWS, LANES),
         aligned_floats(count + 1, groups * LANES),
         np.empty(SCAN_BLOCK, np.int64),
-        rows if len(codes.scales) == len(table.vectors) else np.arange(len(rows), dtype=np.int32),
         blends,
     )
     _SCANS[codes.fine](table, codes, job, base, rows, errors, work)

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from vecsel.text.split import split_text
+from vecsel.text.split import pieces_needed, split_text
 
 
 def passages(text, split="sentence", language="en"):
@@ -104,3 +104,15 @@ def test_only_white_space_is_left_out(split):
             assert "".join("".join(text[start:end] for start, end in spans).split()) == "".join(
                 text.split()
             )
+
+
+def test_a_long_document_is_tokenized_a_bounded_part_at_a_time():
+    texts, sizes = ["é" * (1 + n % 20) for n in range(5000)], []
+
+    def count(some):
+        sizes.append(len(some))
+        return list(map(len, some))
+
+    needed = pieces_needed(texts, "", 10, count)
+    assert [pieces == 1 for pieces in needed] == [len(text) <= 10 for text in texts]
+    assert max(sizes) <= 512

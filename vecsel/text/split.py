@@ -25,6 +25,7 @@ _INCHES = re.compile(r'(?<=\d)"')
 _WORD = re.compile(r"[^\W_]")
 _SENTENCE_END = re.compile(r"[.!?。！？؟।][\"'”’»)\]]*$")
 CHARACTERS_A_TOKEN = 64  # no text has more; a longer one is cut before its tokens are counted
+_COUNTED = 512  # texts that are tokenized at once; a token takes about 100 bytes
 _NARROWEST_WRAP = 40  # characters; a block of shorter lines is a list or an address
 _WIDEST_WRAP = 132  # a longer line was never wrapped
 
@@ -143,7 +144,7 @@ def pieces_needed(
 ) -> list[int]:
     """Return about how many pieces of `limit` tokens each text makes, and 1 only if it fits.
 
-    `count` includes the tokens of `lead`. It gets the texts at once, so that all cores tokenize.
+    `count` includes the tokens of `lead`. It gets many texts at once, so that all cores tokenize.
     """
     pieces, doubtful = [1] * len(texts), []
     for place, text in enumerate(texts):
@@ -151,9 +152,10 @@ def pieces_needed(
             pieces[place] = len(text) // (CHARACTERS_A_TOKEN * limit // 2)
         elif not (text.isascii() and lead.isascii() and len(lead) + len(text) + 8 <= limit):
             doubtful.append(place)
-    counts = count([texts[place] for place in doubtful]) if doubtful else []
-    for place, tokens in zip(doubtful, counts, strict=True):
-        pieces[place] = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1
+    for start in range(0, len(doubtful), _COUNTED):
+        places = doubtful[start : start + _COUNTED]
+        for place, tokens in zip(places, count([texts[at] for at in places]), strict=True):
+            pieces[place] = 1 if tokens <= limit else tokens * 5 // (4 * limit) + 1
     return pieces
 
 

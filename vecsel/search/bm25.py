@@ -9,9 +9,11 @@ from vecsel.jit import inlined, kernel
 from vecsel.records import Float, Floats, Int, Integers, Mask
 from vecsel.search.exact import Job, Table, offer_row
 from vecsel.search.inverting import Postings
+from vecsel.simd.rows import prefetch
 
 K1, B = 1.2, 0.5
 _WINDOW = 4096  # rows whose sums stay in the nearest cache
+_AHEAD = 32  # postings; a term's rows lie too far apart for the processor to foresee their lengths
 _ZERO: Int = np.int64(0)
 
 
@@ -176,6 +178,7 @@ def sweep(postings: Postings, terms: Terms, scope: Mask, least: Float, window: W
             slot = np.uint64(postings.rows[np.uint64(place)] - start)
             if slot >= _WINDOW:
                 break
+            prefetch(postings.lengths, postings.rows[np.uint64(min(place + _AHEAD, high - 1))])
             window.rows[np.uint64(min(found, _WINDOW))] = slot
             found += window.sums[slot] == 0
             window.sums[slot] += _gain(postings, terms, term, place)

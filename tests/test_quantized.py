@@ -103,6 +103,15 @@ def test_a_small_model_matches_at_any_length_whatever_its_batch(
     np.testing.assert_array_equal(alone, vectors)
 
 
+def test_a_text_that_was_counted_is_not_tokenized_again(small_model, monkeypatch):
+    ours, texts = export.load_model(small_model(pooling="cls")[1], "cpu"), phrases(40, 40)
+    expected, tokenize, seen = ours.embed(texts, "", "query"), ours._tokenize, []
+    monkeypatch.setattr(ours, "_tokenize", lambda some: seen.extend(some) or tokenize(some))
+    ours.count(texts[::-3])
+    np.testing.assert_array_equal(ours.embed(texts, "", "query"), expected)
+    assert sorted(seen) == sorted(texts)
+
+
 def test_threads_that_encode_at_once_get_the_same_vectors(small_model):
     ours, texts = export.load_model(small_model(pooling="cls")[1], "cpu"), phrases(400, 40)
     with ThreadPoolExecutor(3) as pool:

@@ -12,15 +12,24 @@ class Tokenizing:
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
+        self._counted: dict[Any, Any] = {}
 
-    def _encodings(self, inputs: list[Any]) -> list[Any]:
+    def _tokenize(self, inputs: list[Any]) -> list[Any]:
         if len(inputs) > 16:  # for fewer, waking a pool of threads costs more than it saves
             return list(self.tokenizer.encode_batch_fast(inputs))
         encode = self.tokenizer.encode
         return [encode(item) if isinstance(item, str) else encode(*item) for item in inputs]
 
+    def _encodings(self, inputs: list[Any]) -> list[Any]:
+        known, self._counted = self._counted, {}
+        fresh = iter(self._tokenize([item for item in inputs if item not in known]))
+        return [known[item] if item in known else next(fresh) for item in inputs]
+
     def count(self, inputs: list[Any]) -> list[int]:
-        return list(map(len, self._encodings(inputs)))
+        """The tokens are kept for the next call, which most often runs the model on them."""
+        encodings = self._encodings(inputs)
+        self._counted = dict(zip(inputs, encodings, strict=True))
+        return list(map(len, encodings))
 
 
 def packs(encodings: list[Any], places: Iterable[int], tokens: int) -> Iterator[list[int]]:

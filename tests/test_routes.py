@@ -196,7 +196,8 @@ def test_calibration_knows_the_true_tenth_score_of_each_probe(monkeypatch, least
     table = filled(vectors)[0]._current().routers[0].table
     weights = np.random.default_rng(0).uniform(0.5, 1, 100).astype(np.float32)
     codes = make_codes(table, np.ones_like(weights), NOT_LOCAL)
-    probes, blends = calibration._make_probes(vectors[:200], vectors.mean(axis=0))
+    kinds, blends = calibration._make_probes(vectors[:200], vectors.mean(axis=0))
+    probes = np.hstack(kinds)
     weighing, rows = (
         calibration.Weighing(codes, weights, NOT_LOCAL),
         np.arange(200, ROWS, dtype="i4"),

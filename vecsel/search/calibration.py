@@ -19,6 +19,7 @@ MARGINS = 0.002 * 1.25 ** np.arange(44)
 _PROBES = 512
 _FEWEST_PROBES = 100
 _FAMILIES = 8  # of probes; a blend is made within one, which is scanned for at once
+_MISS_COUNTS = 3.0, 2.0, 2.0, 2.5  # by kind of probe, as room for harder queries and for luck
 _SECOND_SHARE = 0.6  # of a blend's second row; at 1, blends outgrow real questions in difficulty
 _LEAST_MISSES = 0.003  # a lower share cannot be told from luck with so few probes
 
@@ -95,8 +96,8 @@ def _hide(graph: Graph, copies: Integers) -> tuple[Graph, Integers, Mask]:
     return graph._replace(edges=edges), picks, hidden
 
 
-def _make_probes(rows: Floats, center: Floats) -> tuple[Floats, Blends]:
-    """Return families of n rows, n / 2 directions, n / 2 centred rows and 4n blends."""
+def _make_probes(rows: Floats, center: Floats) -> tuple[list[Floats], Blends]:
+    """Return n rows, n / 2 directions, n / 2 centred rows and 4n blends, each by family."""
     size = len(rows) // (2 * _FAMILIES) * 2
     rows = rows[: _FAMILIES * size].reshape(_FAMILIES, size, -1)
     centred = rows[:, : size // 2] - center
@@ -104,7 +105,7 @@ def _make_probes(rows: Floats, center: Floats) -> tuple[Floats, Blends]:
     # Misses come from a few unlucky queries, so the hard kind needs many probes.
     pairs = np.array([(n, (n + size // part) % size) for part in (3, 4, 5, 7) for n in range(size)])
     blends = rows[:, pairs[:, 0]] + _SECOND_SHARE * rows[:, pairs[:, 1]]
-    return np.hstack([rows, directions, centred, blends]), Blends(pairs, _SECOND_SHARE)
+    return [rows, directions, centred, blends], Blends(pairs, _SECOND_SHARE)
 
 
 def _kth_scores(
@@ -119,17 +120,17 @@ def _kth_scores(
     return np.array([job.scores[:, -1] for job in jobs])
 
 
-def _curve(trials: list[tuple[_Trial, float]], budget: int) -> Doubles:
-    """Each trial comes with how many times its misses count."""
+def _curve(trials: list[_Trial], budget: int) -> Doubles:
+    """The trials are one for each kind of probe."""
     curve, results = np.empty((2, len(MARGINS))), np.ones((len(trials), 2))
     for step, margin in enumerate(MARGINS.tolist()):
-        for result, (trial, count) in zip(results, trials, strict=True):
+        for result, trial, count in zip(results, trials, _MISS_COUNTS, strict=True):
             if result[0] > _LEAST_MISSES:
                 result[:] = np.multiply(
                     trial.run(margin, budget, rough=result[0] > 0.12), (count, 1)
                 )
-        # The cost that picks a route is that of usual queries; odd ones give up by themselves.
-        curve[:, step] = max(results[:, 0].max(), _LEAST_MISSES), results[:2, 1].mean()
+        # The cost that picks a route is that of rows and blends; odd probes give up by themselves.
+        curve[:, step] = max(results[:, 0].max(), _LEAST_MISSES), results[[0, -1], 1].mean()
     curve[0] = np.maximum.accumulate(curve[0, ::-1])[::-1]
     return curve
 
@@ -146,15 +147,12 @@ def calibrate(table: Table, graph: Graph, copies: Integers, weighings: list[Weig
     rows, others = table.vectors[picks], np.flatnonzero(~hidden).astype(np.int32)
     if len(rows) < _FEWEST_PROBES:
         return np.tile([[1.0], [math.inf]], (len(weighings), 1, len(MARGINS)))
-    probes, blends = _make_probes(rows, graph.signs.center)
-    half, curves = probes.shape[1] // 12, []
-    # Rows, blends, directions and centred rows. Their misses count several times, as room for
-    # harder queries and for luck.
-    spans = [(0, 2, 3.0), (4, 12, 2.5), (2, 3, 2.0), (3, 4, 2.0)]
-    kinds = [(np.s_[:, start * half : stop * half], count) for start, stop, count in spans]
+    kinds, blends = _make_probes(rows, graph.signs.center)
+    probes, ends = np.hstack(kinds), np.cumsum([kind.shape[1] for kind in kinds[:-1]])
+    curves = []
     for way in weighings:
-        kth = _kth_scores(table, others, way, probes, blends)
-        trials = [(_Trial(table, graph, way, probes[kind], kth[kind]), n) for kind, n in kinds]
+        kths = np.hsplit(_kth_scores(table, others, way, probes, blends), ends)
+        trials = [_Trial(table, graph, way, *own) for own in zip(kinds, kths, strict=True)]
         curves.append(_curve(trials, len(others) // ROWS_PER_ESTIMATE))
     return np.array(curves)
 

@@ -31,7 +31,6 @@ from vecsel.store.snapshot import Location
 from vecsel.text.terms import analyzer_for
 
 _NO_VECTOR = np.empty((1, 0), np.float32)
-_SPARE_ROWS = 20  # of the nearest; they cost a walk little, and leave the sweep fewer candidates
 
 
 class TermCounts(NamedTuple):
@@ -167,7 +166,7 @@ class TextQuery:
         # The best rows by meaning are scored in full. Any other has a lower dense score than they
         # have, so it can only get in by its terms, and the postings lead to those that might.
         router, recall = self._searcher.routers[place], self._request.recall
-        depth = job.scores.size * (4 if job.distinct else 2) + _SPARE_ROWS
+        depth = job.scores.size * (4 if job.distinct else 2)
         while recall < 1 and scope.count > max(routes.EXACT_ROWS, depth) and depth <= LISTED_K:
             nearest = self._job(depth, distinct=False)
             router.search(nearest, 0, scope, recall)

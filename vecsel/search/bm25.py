@@ -205,13 +205,26 @@ def sweep(postings: Postings, terms: Terms, scope: Mask, least: Float, window: W
 
 @kernel
 def offer_matches(
-    table: Table, postings: Postings, terms: Terms, job: Job, base: int, scope: Mask, window: Window
+    table: Table,
+    postings: Postings,
+    terms: Terms,
+    job: Job,
+    base: int,
+    scope: Mask,
+    window: Window,
+    sizes: Integers,
 ) -> None:
-    """Offer the job's one query the rows in `scope` (empty: all) that have any of its terms."""
-    scores, rows = job.scores[0], job.rows[0]
-    found = _ZERO
-    while found >= 0:
-        found = sweep(postings, terms, scope, scores[-1], window)
-        for place in range(found):
-            score, row = window.scores[place], np.int64(window.rows[place])
-            offer_row(table, job.distinct, scores, rows, score, base, row)
+    """Offer each query the rows in `scope` (empty: all) that have any of its terms.
+
+    `terms` are those of the queries in turn, and `sizes` says how many each has.
+    """
+    stop = _ZERO
+    for query in range(len(sizes)):
+        start, stop, found = stop, stop + sizes[query], _ZERO
+        own = Terms(terms.spans[start:stop], terms.weights[start:stop], terms.slope)
+        scores, rows = job.scores[query], job.rows[query]
+        while found >= 0:
+            found = sweep(postings, own, scope, scores[-1], window)
+            for place in range(found):
+                score, row = window.scores[place], np.int64(window.rows[place])
+                offer_row(table, job.distinct, scores, rows, score, base, row)

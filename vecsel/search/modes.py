@@ -1,13 +1,16 @@
 """Sends queries the way that their mode and their scope call for."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from vecsel.records import Floats, Integers
+from vecsel.search.exact import new_job
 from vecsel.search.request import Request
-from vecsel.search.searcher import Searcher
+from vecsel.search.searcher import LISTED_K, Searcher
 from vecsel.search.text_query import TermCounts, TextQuery
+from vecsel.store.lock import letting_go
 from vecsel.store.snapshot import Location
 from vecsel.threads import in_chunks
 
@@ -49,7 +52,26 @@ def find(
             return searcher.dense(queries.vectors, request, scopes)
         if len(queries.vectors) == 1:
             return _one(searcher, queries, 0, request, scopes)
+    if scopes is None and request.mode == "keyword" and request.k <= LISTED_K:
+        return _by_keywords(searcher, queries, request)
     return _each(searcher, queries, request, scopes)
+
+
+def _by_keywords(searcher: Searcher, queries: Queries, request: Request) -> tuple[Floats, Integers]:
+    scoped, numbers = searcher.scopes(request.where), range(len(queries.vectors))
+    k = min(request.k, sum(scope.count for _, scope in scoped))
+    job = new_job(queries.vectors, *searcher.weighing("none", None), k, distinct=request.distinct)
+    turn = threading.RLock()
+
+    def run(part: slice) -> None:
+        # Two threads in this Python would take longer than one, passing its lock to and fro.
+        with letting_go(turn), turn:
+            some = [text_query(searcher, queries, at, request, None) for at in numbers[part]]
+        for place, scope in scoped:
+            TextQuery.match(some, job.pick(part), place, scope)
+
+    in_chunks(len(numbers), run)
+    return job.scores, job.rows
 
 
 def _each(

@@ -151,17 +151,23 @@ class TextQuery:
         offer_scores(table, job, base, rows, self.score(place, rows)[0])
 
     def _sweep(
-        self, job: Job, place: int, scope: Scope
+        self, terms: Terms, job: Job, place: int, scope: Scope
     ) -> tuple[Table, Postings, Terms, Job, int, Mask, Window]:
         """Return the arguments with which both sweeping kernels start."""
         router, base = self._searcher.routers[place], self._searcher.row_map.bases[place]
-        spans, weights, slope = self._terms[place]
-        terms = Terms(spans.copy(), weights, slope)
         return router.table, router.lexicon.postings(), terms, job, base, scope.mask, new_window()
+
+    @staticmethod
+    def match(queries: "list[TextQuery]", job: Job, place: int, scope: Scope) -> None:
+        """Rank a part by keywords alone, for the job's queries in one call of the kernel."""
+        spans, weights, slopes = zip(*[query._terms[place] for query in queries], strict=True)
+        terms = Terms(np.concatenate(spans), np.concatenate(weights), slopes[0])
+        sizes = np.array(list(map(len, weights)))
+        offer_matches(*queries[0]._sweep(terms, job, place, scope), sizes)
 
     def _search(self, job: Job, place: int, scope: Scope) -> None:
         if self.blend is None:
-            offer_matches(*self._sweep(job, place, scope))
+            self.match([self], job, place, scope)
             return
         # The best rows by meaning are scored in full. Any other has a lower dense score than they
         # have, so it can only get in by its terms, and the postings lead to those that might.
@@ -175,7 +181,8 @@ class TextQuery:
             own, codes = router.coded(trial)
             ceiling = nearest.scores.item(-1)
             room = query_room(codes, 1)[0], np.empty(LANES, np.float32)
-            sweeping, errors = self._sweep(own, place, scope), error_allowance(recall)
+            terms = self._terms[place]._replace(spans=self._terms[place].spans.copy())
+            sweeping, errors = self._sweep(terms, own, place, scope), error_allowance(recall)
             if offer_fused(*sweeping, self.blend, ceiling, codes, *room, errors):
                 job.scores[:], job.rows[:] = trial.scores, trial.rows
                 return

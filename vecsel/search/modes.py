@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vecsel.records import Floats, Integers
-from vecsel.search.exact import new_job
 from vecsel.search.request import Request
 from vecsel.search.searcher import LISTED_K, Searcher
 from vecsel.search.text_query import TermCounts, TextQuery
@@ -58,10 +57,8 @@ def find(
 
 
 def _by_keywords(searcher: Searcher, queries: Queries, request: Request) -> tuple[Floats, Integers]:
-    scoped, numbers = searcher.scopes(request.where), range(len(queries.vectors))
-    k = min(request.k, sum(scope.count for _, scope in scoped))
-    job = new_job(queries.vectors, *searcher.weighing("none", None), k, distinct=request.distinct)
-    turn = threading.RLock()
+    job, scoped = searcher.start(queries.vectors, request, *searcher.weighing("none", None))
+    numbers, turn = range(len(queries.vectors)), threading.RLock()
 
     def run(part: slice) -> None:
         # Two threads in this Python would take longer than one, passing its lock to and fro.

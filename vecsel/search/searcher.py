@@ -85,6 +85,14 @@ class Searcher:
             if (scope := self.routers[place].scopes.get(part, where)).count
         ]
 
+    def start(
+        self, queries: Floats, request: Request, weights: Floats, variance: Doubles
+    ) -> tuple[Job, list[tuple[int, Scope]]]:
+        """Return a job for all documents, with k at most the rows in scope, and their scopes."""
+        scoped = self.scopes(request.where)
+        k = min(request.k, sum([scope.count for _, scope in scoped]))
+        return new_job(queries, weights, variance, k, distinct=request.distinct), scoped
+
     def ids(self, where: Filter | None) -> list[str]:
         ids: list[bytes] = []
         for place, scope in self.scopes(where):
@@ -137,10 +145,8 @@ class Searcher:
     def _everywhere(
         self, queries: Floats, request: Request, weights: Floats, variance: Doubles
     ) -> tuple[Floats, Integers]:
-        scoped = self.scopes(request.where)
-        k = min(request.k, sum([scope.count for _, scope in scoped]))
-        job = new_job(queries, weights, variance, k, distinct=request.distinct)
-        if k > LISTED_K:
+        job, scoped = self.start(queries, request, weights, variance)
+        if job.scores.shape[1] > LISTED_K:
             in_chunks(len(queries), lambda part: self._sort_scopes(job.pick(part), scoped))
             return job.scores, job.rows
 

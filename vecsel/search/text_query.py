@@ -127,9 +127,7 @@ class TextQuery:
         """Return the (1, k) best scores and their rows. A place with no hit has the row -1."""
         searcher, request, location = self._searcher, self._request, self._location
         if location is None:
-            scoped = searcher.scopes(request.where)
-            count = sum(scope.count for _, scope in scoped)
-            job = self._job(min(request.k, count), distinct=request.distinct)
+            job, scoped = searcher.start(self._vector, request, self._weights, self._variance)
             if job.scores.size <= LISTED_K:
                 for place, scope in scoped:
                     self._search(job, place, scope)
